@@ -1,6 +1,6 @@
 # @package _global_
 # Guo et al. 2022, "Training Details", for scenario=class_il or online. The paper tunes the rates
-# and leaves the MLP's size open, so those come from each method's file.
+# and leaves the MLP's size open, so those come from each method's file unless a rule names them.
 defaults:
   - override /dataset: mnist
   - override /scenario: class_il
@@ -14,5 +14,12 @@ rules:
     train: {epochs: 1, batch_size: 10}
   - when: {method: [owm, aop]}
     train: {momentum: 0.9}
+  # The methods' own MNIST defaults suit a shorter schedule. docs/results.md gives the search.
+  - when: {method: owm, scenario: class_il, dataset: mnist}
+    method: {alpha: 10.0}
+    train: {lr: 0.02}
+  - when: {method: aop, scenario: class_il, dataset: mnist}
+    method: {alpha: 70.0}
+    train: {lr: 0.008}
   - when: {method: rpsnet}
     method: {buffer_size: 4000}
