@@ -11,3 +11,7 @@ suits:
   - when: {scenario: online, dataset: mnist} # the best rate falls as the stream grows
     method: {reference_size: 512}
     train: {lr: 0.0005}
+  - when: {scenario: online, dataset: cifar10_features}
+    train: {lr: 0.01}
+  - when: {scenario: online, dataset: cifar100_features}
+    train: {lr: 0.001}

@@ -14,3 +14,5 @@ suits:
   - when: {scenario: online, dataset: mnist, method.buffer_size: 100}
     method: {samples_per_class: 4}
     train: {lr: 0.04}
+  - when: {scenario: online, dataset: cifar10_features}
+    train: {lr: 0.01}

@@ -12,3 +12,5 @@ suits:
   - when: {dataset: mnist, method.buffer_size: 100}
     method: {cutmix: 0}
     train: {lr: 0.01}
+  - when: {scenario: online, dataset: [cifar10_features, cifar100_features]}
+    train: {lr: 0.005}

@@ -10,3 +10,7 @@ suits:
     train: {lr: 0.03, momentum: 0.0}
   - when: {scenario: online, dataset: mnist}
     train: {lr: 0.1}
+  - when: {scenario: online, dataset: cifar10_features}
+    train: {lr: 0.003}
+  - when: {scenario: online, dataset: cifar100_features}
+    train: {lr: 0.1}

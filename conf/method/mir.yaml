@@ -10,3 +10,7 @@ suits:
   # A long stream replays a small memory so often that larger steps overfit it.
   - when: {scenario: online, dataset: mnist, method.buffer_size: 100}
     train: {lr: 0.001, momentum: 0.0}
+  - when: {scenario: online, dataset: cifar10_features}
+    train: {lr: 0.0003}
+  - when: {scenario: online, dataset: cifar100_features}
+    train: {lr: 0.001}
