@@ -16,6 +16,8 @@ suits: # docs/results.md says which of these were tuned
     model: {depth: 2, width: 1000, bias: false, init: xavier}
     method: {alpha: 45.0}
     train: {lr: 0.012}
+  - when: {scenario: online, dataset: cifar100_features}
+    method: {alpha: 135.0}
   - when: {model: [owm_cnn, aop_cnn]} # the authors' values
     method: {alpha_rule: released, alpha: 1.0}
     train: {lr: 0.02}

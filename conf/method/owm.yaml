@@ -16,6 +16,9 @@ suits: # docs/results.md says which of these were tuned
     model: {depth: 2, width: 1000, bias: false, init: xavier}
     method: {alpha: 4.0}
     train: {lr: 0.04}
+  - when: {scenario: online, dataset: [cifar10_features, cifar100_features]}
+    method: {alpha: 16.0}
+    train: {lr: 0.012}
   - when: {model: [owm_cnn, aop_cnn]} # the authors' values
     method: {alpha: 1.0}
     train: {lr: 0.02}
