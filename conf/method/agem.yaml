@@ -12,6 +12,8 @@ suits:
     method: {reference_size: 512}
     train: {lr: 0.0005}
   - when: {scenario: online, dataset: cifar10_features}
+    method: {reference_size: 512}
     train: {lr: 0.01}
   - when: {scenario: online, dataset: cifar100_features}
+    method: {reference_size: 512}
     train: {lr: 0.001}

@@ -15,4 +15,5 @@ suits:
     method: {samples_per_class: 4}
     train: {lr: 0.04}
   - when: {scenario: online, dataset: cifar10_features}
+    method: {samples_per_class: 4}
     train: {lr: 0.01}

@@ -11,3 +11,5 @@ suits:
     train: {lr: 0.001, momentum: 0.0}
   - when: {scenario: online, dataset: cifar10_features}
     train: {lr: 0.0003}
+  - when: {scenario: online, dataset: cifar100_features}
+    train: {lr: 0.002}

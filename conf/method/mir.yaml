@@ -13,4 +13,4 @@ suits:
   - when: {scenario: online, dataset: cifar10_features}
     train: {lr: 0.0003}
   - when: {scenario: online, dataset: cifar100_features}
-    train: {lr: 0.001}
+    train: {lr: 0.0017}
