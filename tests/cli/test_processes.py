@@ -1,5 +1,6 @@
 """Real processes, really killed."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -27,9 +28,24 @@ main(sys.argv[2:])
 """
 
 
-def start(*words):
+def start(*words, **options):
     command = [sys.executable, "-m", "cl_runner", *words]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    return subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
+    )
+
+
+@pytest.fixture
+def endless_sweep(digits, tmp_path):
+    words = ["method=sgd", "train.epochs=100000", "seed=0,1", "hydra/launcher=parallel"]
+    words += ["hydra.launcher.n_jobs=2", f"output_dir={tmp_path}"]
+    # A shell starts a background job with SIGINT ignored, and the sweep would inherit that.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    sweep = start(*digits, *words, start_new_session=True)
+    signal.signal(signal.SIGINT, inherited)
+    yield sweep
+    with contextlib.suppress(ProcessLookupError):  # only a failed test leaves anything
+        os.killpg(sweep.pid, signal.SIGKILL)
 
 
 def wait_until(condition):
@@ -64,11 +80,8 @@ def test_run_killed_in_training_and_in_the_basis_equals_a_straight_one(digits, t
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_stopped_parallel_sweep_leaves_no_orphan(stop, digits, tmp_path):
-    words = (
-        "method=sgd train.epochs=100000 seed=0,1 hydra/launcher=parallel hydra.launcher.n_jobs=2"
-    )
-    sweep = start(*digits, *words.split(), f"output_dir={tmp_path}")
+def test_a_stopped_parallel_sweep_leaves_no_orphan(stop, endless_sweep, tmp_path):
+    sweep = endless_sweep
     wait_until(lambda: len(list(tmp_path.glob(f"*/{runs.CONFIG}"))) == 2)
     workers = psutil.Process(sweep.pid).children(recursive=True)
     os.kill(sweep.pid, stop)
