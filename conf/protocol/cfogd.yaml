@@ -29,8 +29,8 @@ rules:
     method: {distance: 0.2}
   - when: {method: cf_ogd, dataset: cifar100}
     method: {distance: 0.2}
-  # Not in the paper. docs/results.md compares it with exact projection, which is project_every=1.
-  - when: {method.solver: power, dataset: mnist, scenario: task_il}
+  # Not in the paper. It agrees with exact projection up to depth 5 only: see docs/results.md.
+  - when: {method.solver: power, dataset: mnist, scenario: task_il, model.depth: [2, 3, 4, 5]}
     method: {project_every: 62}
   - when: {method.solver: adam, scenario: permuted}
     method: {iterations: 2000}

@@ -21,6 +21,7 @@ from tests.report.made_up import (
     write_run,
     write_seeds,
 )
+from tests.support import job
 
 TABLE_2 = SPLIT_MNIST | CF_OGD
 PAPERS_TASKS = [92.02, 86.23, 97.59, 98.71, 97.84]
@@ -122,6 +123,13 @@ def test_a_validated_project_every_counts_as_exact(monkeypatch):
     monkeypatch.setitem(published_file("validated_projection"), "entries", [entry])
     assert labels_in("cfogd_table2", TABLE_2 | {"method.project_every": 8}) == {()}
     assert labels_in("cfogd_table2", TABLE_2 | {"method.project_every": 9}) != {()}
+
+
+@pytest.mark.parametrize(("depth", "labels"), [(5, ()), (6, ("approximate",))])
+def test_projecting_once_an_epoch_is_not_validated_at_depth_6(depth, labels):
+    config = job("protocol=cfogd", f"model.depth={depth}", "method.project_every=62").config
+    found = {label for each in published_cells(config) for label in each.labels}
+    assert tuple(label.partition(":")[0] for label in found) == labels
 
 
 def test_surviving_seeds_cannot_match(runs, report):
