@@ -21,7 +21,6 @@ from tests.report.made_up import (
     write_run,
     write_seeds,
 )
-from tests.support import job
 
 TABLE_2 = SPLIT_MNIST | CF_OGD
 PAPERS_TASKS = [92.02, 86.23, 97.59, 98.71, 97.84]
@@ -125,11 +124,12 @@ def test_a_validated_project_every_counts_as_exact(monkeypatch):
     assert labels_in("cfogd_table2", TABLE_2 | {"method.project_every": 9}) != {()}
 
 
-@pytest.mark.parametrize(("depth", "labels"), [(5, ()), (6, ("approximate",))])
-def test_projecting_once_an_epoch_is_not_validated_at_depth_6(depth, labels):
-    config = job("protocol=cfogd", f"model.depth={depth}", "method.project_every=62").config
-    found = {label for each in published_cells(config) for label in each.labels}
-    assert tuple(label.partition(":")[0] for label in found) == labels
+def test_projecting_once_an_epoch_is_not_validated_at_depth_6():
+    once_an_epoch = TABLE_2 | {"method.solver": "power", "method.project_every": 62}
+    assert labels_in("cfogd_fig3", once_an_epoch | {"model.depth": 5}) == {()}
+    assert labels_in("cfogd_fig3", once_an_epoch | {"model.depth": 6}) == {
+        ("approximate: method.project_every=62",)
+    }
 
 
 def test_surviving_seeds_cannot_match(runs, report):
