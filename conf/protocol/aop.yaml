@@ -21,5 +21,54 @@ rules:
   - when: {method: aop, scenario: class_il, dataset: mnist}
     method: {alpha: 70.0}
     train: {lr: 0.008}
+  # Tuned at 4 epochs, and stretched to 100: 25 times the alpha, and a 25th of the rate.
+  - when: {method: owm, scenario: class_il, dataset: emnist, scenario.classes_per_task: 1}
+    method: {alpha: 1200.0}
+    train: {lr: 0.0006}
+  - when: {method: aop, scenario: class_il, dataset: emnist, scenario.classes_per_task: 1}
+    method: {alpha: 900.0}
+    train: {lr: 0.0016}
+  - when: {method: owm, scenario: class_il, dataset: emnist, scenario.classes_per_task: 2}
+    method: {alpha: 1200.0}
+    train: {lr: 0.0006}
+  - when: {method: aop, scenario: class_il, dataset: emnist, scenario.classes_per_task: 2}
+    method: {alpha: 2500.0}
+    train: {lr: 0.0006}
+  - when: {method: owm, scenario: class_il, dataset: emnist, scenario.classes_per_task: 5}
+    method: {alpha: 100.0}
+    train: {lr: 0.0016}
+  - when: {method: aop, scenario: class_il, dataset: emnist, scenario.classes_per_task: 5}
+    method: {alpha: 100.0}
+    train: {lr: 0.0016}
+  - when: {method: owm, scenario: class_il, dataset: cifar10_features, scenario.classes_per_task: 1}
+    method: {alpha: 400.0}
+    train: {lr: 0.0006}
+  - when: {method: aop, scenario: class_il, dataset: cifar10_features, scenario.classes_per_task: 1}
+    method: {alpha: 300.0}
+    train: {lr: 0.0016}
+  - when: {method: owm, scenario: class_il, dataset: cifar10_features, scenario.classes_per_task: 2}
+    method: {alpha: 150.0}
+    train: {lr: 0.0006}
+  - when: {method: aop, scenario: class_il, dataset: cifar10_features, scenario.classes_per_task: 2}
+    method: {alpha: 300.0}
+    train: {lr: 0.0006}
+  - when: {method: owm, scenario: class_il, dataset: cifar100_features, scenario.classes_per_task: 1}
+    method: {alpha: 1200.0}
+    train: {lr: 0.0006}
+  - when: {method: aop, scenario: class_il, dataset: cifar100_features, scenario.classes_per_task: 1}
+    method: {alpha: 2500.0}
+    train: {lr: 0.0016}
+  - when: {method: owm, scenario: class_il, dataset: cifar100_features, scenario.classes_per_task: 2}
+    method: {alpha: 1200.0}
+    train: {lr: 0.0006}
+  - when: {method: aop, scenario: class_il, dataset: cifar100_features, scenario.classes_per_task: 2}
+    method: {alpha: 2500.0}
+    train: {lr: 0.0006}
+  - when: {method: owm, scenario: class_il, dataset: cifar100_features, scenario.classes_per_task: 5}
+    method: {alpha: 300.0}
+    train: {lr: 0.0006}
+  - when: {method: aop, scenario: class_il, dataset: cifar100_features, scenario.classes_per_task: 5}
+    method: {alpha: 900.0}
+    train: {lr: 0.0006}
   - when: {method: rpsnet}
     method: {buffer_size: 4000}
