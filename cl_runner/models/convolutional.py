@@ -2,10 +2,19 @@
 
 from typing import Self
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cl_runner.errors import UserError
 from cl_runner.ranges import Count, Fraction
+
+
+class _ChannelsLast(nn.Module):
+    """The same values in the memory layout in which convolutions and pooling are fastest."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.movedim(1, -1).contiguous().movedim(-1, 1)  # vmap refuses a memory_format
 
 
 class LeNet(nn.Module):
@@ -22,6 +31,7 @@ class LeNet(nn.Module):
         channels, rows, columns = _image_shape(input_shape, smallest=4)
         self.freezes_stem = freeze_convolutions
         self.stem = nn.Sequential(
+            _ChannelsLast(),
             *(
                 nn.Conv2d(channels, 20, 5, padding=2),
                 nn.BatchNorm2d(20),
@@ -45,11 +55,26 @@ class LeNet(nn.Module):
         return self
 
 
-class _ChannelsLast(nn.Module):
-    """The same values in the memory layout in which convolutions and pooling are fastest."""
+class _PooledDropout(nn.Module):
+    """Dropout, ReLU and 2×2 max pooling. It overwrites its input.
+
+    torch's own dropout takes a quarter of these networks' time on a CPU. Here one random number
+    serves four units, and all else comes after the pooling, where there is a quarter of the work.
+    """
+
+    def __init__(self, share: float) -> None:
+        super().__init__()
+        self.share = share
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.movedim(1, -1).contiguous().movedim(-1, 1)  # vmap refuses a memory_format
+        if not (self.training and self.share):
+            return F.max_pool2d(x, 2).relu()
+        units = x.detach().movedim(1, -1)
+        draws = x.new_empty((units.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
+        draws = draws.view(torch.int16)[: units.numel()].view(units.shape)
+        # Autograd need not see this: a dropped unit is 0, where ReLU passes no gradient.
+        units.mul_(draws.ge_(int(self.share * 2**16) - 2**15))
+        return F.max_pool2d(x, 2).relu() / (1 - self.share)
 
 
 class CNN(nn.Sequential):
@@ -74,9 +99,7 @@ class CNN(nn.Sequential):
         layers: list[nn.Module] = [_ChannelsLast()]
         for kernel, outputs in zip(kernels, self.CHANNELS, strict=True):
             convolution = nn.Conv2d(channels, outputs, kernel, bias=False)
-            # ReLU commutes with dropout and pooling, and has a quarter of the work after them.
-            layers += [nn.ReplicationPad2d(1), convolution, nn.Dropout(dropout), nn.MaxPool2d(2)]
-            layers.append(nn.ReLU())
+            layers += [nn.ReplicationPad2d(1), convolution, _PooledDropout(dropout)]
             channels, sides = outputs, [(side + 3 - kernel) // 2 for side in sides]
         super().__init__(
             *layers,
