@@ -1,0 +1,50 @@
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from cl_runner.models import CNN
+
+
+def cnn(dropout):
+    torch.manual_seed(0)
+    return CNN((3, 9, 10), 4, kernels=[4, 3, 2], width=16, dropout=dropout).double()
+
+
+def convolutions(model):
+    return [layer for layer in model if isinstance(layer, nn.Conv2d)]
+
+
+def plain_forward(model, x, masks):
+    """In the authors' order: convolution, ReLU, dropout and pooling."""
+    for layer, mask in zip(convolutions(model), masks, strict=True):
+        x = F.max_pool2d(layer(F.pad(x, [1] * 4, "replicate")).relu() * mask, 2)
+    first, second, head = (layer for layer in model if isinstance(layer, nn.Linear))
+    return head(second(first(x.flatten(1)).relu()).relu())
+
+
+@pytest.mark.parametrize("dropout", [0.0, 0.2, 0.7])
+def test_the_cnn_and_its_gradient_equal_plain_dropout_with_the_same_masks(dropout):
+    model, x = cnn(dropout), torch.randn(8, 3, 9, 10).double()
+    plain, outputs = copy.deepcopy(model), []
+    for layer in convolutions(model):
+        layer.register_forward_hook(lambda _, __, output: outputs.append(output))
+    logits = model(x)
+    kept = [output != 0 for output in outputs]
+    expected = plain_forward(plain, x, [mask.double() / (1 - dropout) for mask in kept])
+
+    for mask in kept:
+        assert mask.double().mean() == pytest.approx(1 - dropout, abs=0.02)
+    torch.testing.assert_close(logits, expected)
+    torch.testing.assert_close(
+        torch.autograd.grad(logits.square().sum(), list(model.parameters())),
+        torch.autograd.grad(expected.square().sum(), list(plain.parameters())),
+    )
+
+
+def test_the_cnn_draws_new_masks_in_training_and_none_in_evaluation():
+    model, x = cnn(0.2), torch.randn(8, 3, 9, 10).double()
+    assert not torch.equal(model(x), model(x))
+    torch.testing.assert_close(model.eval()(x), plain_forward(model, x, [1, 1, 1]))
