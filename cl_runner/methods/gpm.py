@@ -1,12 +1,14 @@
 """GPM (Saha et al. 2021): each layer learns only outside the main subspace of its past inputs."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from cl_runner.loop import Batch
 from cl_runner.methods.base import Setup
 from cl_runner.methods.layerwise import Layerwise
+from cl_runner.projection.layers import input_rows
 from cl_runner.projection.subspace import Subspace, input_moments
-from cl_runner.projection.taps import Tap
+from cl_runner.projection.taps import Tap, sees_plain_inputs
 from cl_runner.ranges import Count, Share
 from cl_runner.scenarios import Task
 
@@ -15,6 +17,7 @@ class GPM(Layerwise):
     static_step = True
     caches_stem = True
     step_cost = 1.8
+    transient = (*Layerwise.transient, "projected_data")
 
     def __init__(
         self, setup: Setup, threshold: Share, first_threshold: Share, num_examples: Count
@@ -26,6 +29,7 @@ class GPM(Layerwise):
         self.num_examples = num_examples
 
     def learn(self, task: Task) -> None:
+        self.projected_data = self._project_data(task.x)
         super().learn(task)
         if task.is_last:
             return
@@ -36,10 +40,19 @@ class GPM(Layerwise):
             for index, subspace in enumerate(self.subspaces):
                 subspace.extend(moments[index], self.thresholds[index])
 
-    def project_inputs(self, index: int, rows: Tensor, progress: Tensor) -> Tensor:
+    def project_inputs(self, index: int, rows: Tensor, batch: Batch) -> Tensor:
+        if index == 0 and self.projected_data is not None:
+            return self.projected_data.index_select(0, batch.rows)
         return self.subspaces[index](rows)
 
     def project_gradient(
         self, index: int, gradient: Tensor, calls: list[Tap], progress: Tensor
     ) -> Tensor:
         return self.subspaces[index](gradient)
+
+    def _project_data(self, x: Tensor) -> Tensor | None:
+        """A first layer that reads the data itself has the same xP in every epoch."""
+        first = self.layers[0]
+        if isinstance(first, nn.Linear) and sees_plain_inputs(self.model, first, x[:8]):
+            return self.subspaces[0](input_rows(first, x.flatten(1)))
+        return None

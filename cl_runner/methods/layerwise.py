@@ -43,7 +43,7 @@ class Layerwise(Method):
         advice = "It grows with the square of a layer's inputs: use smaller images, or features."
         setup.budget.reserve(size, "The projector", advice)
 
-    def project_inputs(self, index: int, rows: Tensor, progress: Tensor) -> Tensor:
+    def project_inputs(self, index: int, rows: Tensor, batch: Batch) -> Tensor:
         """xP, for the inputs of linear layer number `index`."""
         raise NotImplementedError
 
@@ -79,7 +79,7 @@ class Layerwise(Method):
         for index, layer in enumerate(self.layers):
             if layer in self.factored:
                 rows = input_rows(layer, taps[layer][0].inputs)
-                inputs[layer] = self.project_inputs(index, rows, batch.progress)
+                inputs[layer] = self.project_inputs(index, rows, batch)
             else:
                 matrix = as_matrix([gradient[weights] for weights in weights_of(layer)])
                 matrix = self.project_gradient(index, matrix, taps[layer], batch.progress)

@@ -9,6 +9,7 @@ from typing import Literal
 
 from torch import Tensor
 
+from cl_runner.loop import Batch
 from cl_runner.methods.base import Setup
 from cl_runner.methods.layerwise import Layerwise
 from cl_runner.projection.recursive import AlphaRule, projectors
@@ -40,8 +41,8 @@ class OWM(Layerwise):
         self.applied = self.projectors if self.is_running else copy.deepcopy(self.projectors)
         super().learn(task)
 
-    def project_inputs(self, index: int, rows: Tensor, progress: Tensor) -> Tensor:
-        projected = self.projectors[index].absorb_and_project(rows, progress)  # Eq. 10
+    def project_inputs(self, index: int, rows: Tensor, batch: Batch) -> Tensor:
+        projected = self.projectors[index].absorb_and_project(rows, batch.progress)  # Eq. 10
         return projected if self.is_running else self.applied[index](rows)
 
     def project_gradient(

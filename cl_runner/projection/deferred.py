@@ -6,7 +6,6 @@ layers' outputs. The loss's gradient with respect to the coefficients is then th
 the directions with the weights' gradient, which is all that the next correction needs.
 """
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -18,7 +17,7 @@ from torch import Tensor, nn
 from cl_runner.projection.basis import DenseBasis, GradientBasis, add_to, flat
 from cl_runner.projection.gradients import factored_layers
 from cl_runner.projection.network import Network
-from cl_runner.projection.taps import tapping
+from cl_runner.projection.taps import sees_plain_inputs
 
 LARGEST_RESPONSES = 2**30  # bytes
 CPU_CACHE = 2**19  # bytes
@@ -131,7 +130,7 @@ def defer(basis: DenseBasis | GradientBasis, network: Network, x: Tensor) -> Def
     layers, parameters = factored_layers(network, x[:3]), list(network.parameters.values())
     if not (layers and layers[0].weight is parameters[0]):
         return None
-    if not _sees_plain_inputs(network.model, layers[0], x[:8]):
+    if not sees_plain_inputs(network.model, layers[0], x[:8]):
         return None
     room = LARGEST_RESPONSES // (len(x) * x.element_size())  # in numbers for each example
     if isinstance(basis, DenseBasis):
@@ -139,12 +138,3 @@ def defer(basis: DenseBasis | GradientBasis, network: Network, x: Tensor) -> Def
         return DeferredFirstLayer(basis, network, layers, x.flatten(1)) if fits else None
     fits = len(layers) == len(basis.gradients.parts) and len(basis.gradients) <= room
     return DeferredGradients(basis, network, layers, x.flatten(1)) if fits else None
-
-
-@torch.no_grad()
-def _sees_plain_inputs(model: nn.Module, layer: nn.Module, x: Tensor) -> bool:
-    """Tried on a copy, since dropout shows only in training mode, where BatchNorm would learn."""
-    model, layer = copy.deepcopy((model, layer))
-    with tapping([layer]) as taps:
-        model.train()(x)
-    return len(taps[layer]) == 1 and torch.equal(taps[layer][0].inputs, x.flatten(1))

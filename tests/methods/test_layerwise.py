@@ -70,6 +70,28 @@ def test_gpm_moves_no_layer_within_its_memory(digits, caplog):
     assert "3.weight, 3.bias" in caplog.text
 
 
+@pytest.mark.parametrize("before", [nn.Identity(), nn.Tanh()])
+def test_gpm_equals_dense_projection_whatever_its_first_layer_reads(before, digits):
+    scenario, base = built(*digits, *SMALL.split(), "method=sgd", "execution=traced")
+    method = GPM(with_model(base.setup, nn.Sequential(before, *base.model)), 0.9, 0.8, 50)
+    learn(method, scenario.task(0))
+    plain, task = copy.deepcopy(method.model).double(), scenario.task(1)
+    layers = [layer for layer in plain if isinstance(layer, nn.Linear)]
+    start, optimizer = flat(plain.parameters()), torch.optim.SGD(plain.parameters(), 0.05, 0.9)
+    for x, y, _ in batches_of(method, task):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(plain(x.double()), y).backward()
+        for layer, subspace in zip(layers, method.subspaces, strict=True):
+            gradient, basis = as_matrix([layer.weight.grad, layer.bias.grad]), subspace.basis
+            gradient = gradient - gradient @ basis.double() @ basis.double().T
+            layer.weight.grad, layer.bias.grad = gradient[:, :-1], gradient[:, -1]
+        optimizer.step()
+    learn(method, task)
+    ours, expected = flat(method.model.parameters()), flat(plain.parameters())
+    assert (ours - expected).norm() < 1e-3 * (expected - start).norm()
+    assert (method.projected_data is not None) == isinstance(before, nn.Identity)
+
+
 @pytest.mark.parametrize("features", [0, 700])
 @pytest.mark.parametrize("order", ["natural", "[5,2,0,3,1,4]"])
 def test_rls_equals_ridge_regression_on_all_data(order, features, digits):
