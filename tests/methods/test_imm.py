@@ -106,8 +106,8 @@ def test_running_statistics_get_the_mean(digits):
     means = []
     for index in range(2):
         learn(method, scenario.task(index))
-        means.append(array(method.unmerged.stem[1].running_mean))
-    np.testing.assert_allclose(array(method.model.stem[1].running_mean), sum(means) / 2, atol=1e-6)
+        means.append(array(method.unmerged.stem[2].running_mean))
+    np.testing.assert_allclose(array(method.model.stem[2].running_mean), sum(means) / 2, atol=1e-6)
 
 
 def test_a_model_with_nothing_to_merge_is_refused(digits):
