@@ -109,7 +109,7 @@ class CNN(nn.Sequential):
             nn.Linear(width, num_outputs, bias=False),
         )
         for layer in self:
-            if isinstance(layer, nn.Conv2d | nn.Linear):
+            if isinstance(layer, nn.Linear):  # both papers' code leaves the convolutions as built
                 nn.init.xavier_normal_(layer.weight)
 
 
