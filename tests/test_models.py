@@ -48,3 +48,15 @@ def test_the_cnn_draws_new_masks_in_training_and_none_in_evaluation():
     model, x = cnn(0.2), torch.randn(8, 3, 9, 10).double()
     assert not torch.equal(model(x), model(x))
     torch.testing.assert_close(model.eval()(x), plain_forward(model, x, [1, 1, 1]))
+
+
+def test_the_cnn_gives_xavier_weights_to_its_linear_layers_alone():
+    torch.manual_seed(0)
+    model = CNN((3, 32, 32), 10, kernels=[4, 3, 2], width=256, dropout=0.2)
+    for layer in convolutions(model):  # torch's own: uniform within 1/√inputs
+        bound = layer.weight[0].numel() ** -0.5
+        assert layer.weight.abs().max().item() == pytest.approx(bound, rel=0.01)
+    for layer in model:
+        if isinstance(layer, nn.Linear):
+            xavier = (2 / (layer.in_features + layer.out_features)) ** 0.5
+            assert layer.weight.std().item() == pytest.approx(xavier, rel=0.05)

@@ -1,5 +1,7 @@
 """GPM (Saha et al. 2021): each layer learns only outside the main subspace of its past inputs."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -24,6 +26,8 @@ class GPM(Layerwise):
     ) -> None:
         # The moments and their decomposition, in float64.
         super().__init__(setup, clip_norm=None, bytes_per_entry=6 * 8)
+        size = 2 * 4 * setup.largest_task * math.prod(setup.input_shape)  # x with its 1, and xP
+        setup.budget.reserve(size, "GPM's projected data", "Lower scenario.train_per_class.")
         self.subspaces = [Subspace(layer) for layer in self.layers]
         self.thresholds = [first_threshold] + [threshold] * (len(self.layers) - 1)
         self.num_examples = num_examples
