@@ -1,0 +1,96 @@
+"""Short runs of every built-in method, model and scenario, and a summary of what each computed."""
+
+import csv
+from pathlib import Path
+
+import torch
+
+from cl_runner.cli import main
+
+FILES = Path(__file__).with_name("files")
+DIGITS = FILES / "digits.npz"  # of MNIST: six digits at 8×8 pixels, 40 of each to train on
+
+DATA = "dataset=arrays dataset.mean=[0.1] dataset.std=[0.2] device=cpu"
+MLP = "model.depth=2 model.width=8"
+TASKS = f"{MLP} scenario=task_il train.epochs=4 train.batch_size=16 train.lr=0.1"
+CLASSES = f"{MLP} scenario=class_il train.epochs=2 train.batch_size=16 train.lr=0.02"
+ONLINE = f"{MLP} scenario=online train.lr=0.1 train.momentum=0"
+REPLAY = f"{ONLINE} method.buffer_size=30"
+IMAGES = "model.width=8 train.epochs=1 train.batch_size=20 train.lr=0.02 scenario.num_tasks=2"
+HNET = (
+    "method=hnet method.chunk_size=200 method.embedding_size=4 method.code_size=2 "
+    "method.encoder_widths=[8] method.decoder_widths=[8] method.hypernetwork_widths=[4]"
+)
+PGMA = (
+    "method=pgma method.code_size=4 method.autoencoder_widths=[8] method.generated_units=4 "
+    "method.generators=2 method.generator_widths=[4] method.pool_size=40 method.replay_size=8"
+)
+CF_OGD = "method=cf_ogd method.num_directions=5 method.iterations=4"
+
+METHODS = {
+    "sgd": f"method=sgd {TASKS}",
+    "joint": f"method=joint {CLASSES}",
+    "ogd": f"method=ogd {TASKS} method.num_directions=8",
+    "pca_ogd": f"method=pca_ogd {TASKS} method.num_directions=5 train.momentum=0.5",
+    "cf_ogd": f"{CF_OGD} {TASKS}",
+    "cf_ogd_adam": f"{CF_OGD} {TASKS} method.solver=adam method.project_every=3",
+    "ewc": f"method=ewc {TASKS} method.strength=5",
+    "ewc_batch_mean": f"method=ewc {TASKS} method.fisher=batch_mean method.strength=0.5",
+    "owm": f"method=owm {CLASSES}",
+    "aop": f"method=aop {ONLINE}",
+    "aop_eq11": f"method=aop {TASKS} method.timing=eq11",
+    "gpm": f"method=gpm {TASKS}",
+    "rls": "method=rls scenario=class_il method.num_features=20",
+    "agem": f"method=agem {TASKS} method.buffer_size=10",
+    "agem_reservoir": f"method=agem {REPLAY}",
+    "er": f"method=er {REPLAY}",
+    "mir": f"method=mir {REPLAY} method.candidates=20",
+    "gss": f"method=gss {REPLAY}",
+    "aser": f"method=aser {REPLAY} method.samples_per_class=2",
+    "gdumb": f"method=gdumb {REPLAY} method.epochs=4",
+    "lwf": f"method=lwf {CLASSES}",
+    "imm": f"method=imm {CLASSES} method.fisher_examples=20",
+    "icarl": f"method=icarl {CLASSES} method.buffer_size=18",
+    "pgma": f"{PGMA} {CLASSES}",
+    "rpsnet": f"method=rpsnet {CLASSES} method.modules=3 method.candidates=2 method.buffer_size=60",
+    "hnet": f"{HNET} {CLASSES}",
+}
+CASES = METHODS | {
+    "ogd_all_logits": f"{METHODS['ogd']} method.logits=all",
+    "aop_released": f"{METHODS['aop']} method.alpha_rule=released method.alpha=1",
+    "imm_mean": f"method=imm {TASKS} method.merge=mean method.drop_transfer=0.5",
+    "hnet_task_inference": f"{HNET} {CLASSES} method.variant=task_inference",
+    "permuted": f"{CF_OGD} {MLP} scenario=permuted scenario.num_tasks=2 train.epochs=1",
+    "frozen_head": f"method=gpm {TASKS} train.freeze_head=true train.drop_last=true",
+    "validation": f"method=sgd {CLASSES} tune=true scenario.class_order=shuffled",
+    "seen_classes": f"method=sgd {CLASSES} scenario.loss_over=seen scenario.train_per_class=20",
+    "traced": f"method=sgd {TASKS} execution=traced",
+    "lenet": f"method=ogd model=lenet {IMAGES} method.num_directions=4",
+    "owm_cnn": f"method=owm model=owm_cnn {IMAGES} scenario=class_il",
+    "aop_cnn": f"method=aop model=aop_cnn {IMAGES} scenario=class_il",
+}
+
+
+def run(overrides, output_dir):
+    """The run's folder."""
+    main([*f"{DATA} {overrides}".split(), f"dataset.path={DIGITS}", f"output_dir={output_dir}"])
+    (result,) = output_dir.glob("*/result.json")
+    return result.parent
+
+
+def summary(folder):
+    """The accuracies, every epoch's loss, and the final weights along eight random directions."""
+    state = torch.load(folder / "weights.pt", weights_only=True)
+    weights = torch.cat([each.flatten().double() for each in state.values()])
+    directions = torch.randn(8, len(weights), generator=torch.Generator().manual_seed(0))
+    with (
+        (folder / "accuracy_matrix.csv").open() as matrix,
+        (folder / "losses.csv").open() as curves,
+    ):
+        accuracies = [cell for row in list(csv.reader(matrix))[1:] for cell in row[1:] if cell]
+        losses = [row["loss"] for row in csv.DictReader(curves)]
+    return {
+        "accuracies": [round(float(each), 3) for each in accuracies],
+        "losses": [float(each) for each in losses],
+        "weights": [round(each, 6) for each in (directions.double() @ weights).tolist()],
+    }

@@ -1,0 +1,29 @@
+"""Every built-in part goes on computing what it computed when its runs were stored."""
+
+import json
+
+import pytest
+
+from tests.released import cases
+from tests.support import ROOT
+
+GOLDEN = json.loads((cases.FILES / "golden.json").read_text())
+
+
+def assert_golden(folder, name):
+    found, golden = cases.summary(folder), GOLDEN[name]
+    assert found["accuracies"] == golden["accuracies"]
+    assert found["losses"] == pytest.approx(golden["losses"], rel=2e-3, abs=1e-6)
+    assert found["weights"] == pytest.approx(golden["weights"], abs=0.01)
+    assert folder.name == golden["id"]
+
+
+@pytest.mark.parametrize("name", cases.CASES)
+def test_run_gives_its_golden_result(name, tmp_path):
+    assert_golden(cases.run(cases.CASES[name], tmp_path), name)
+
+
+@pytest.mark.parametrize("group", ["method", "model", "scenario"])
+def test_every_built_in_choice_has_a_golden_run(group):
+    words = {"model=mlp", *" ".join(cases.CASES.values()).split()}
+    assert {f"{group}={file.stem}" for file in (ROOT / "conf" / group).glob("*.yaml")} <= words
