@@ -12,12 +12,12 @@ import torch
 import yaml
 
 import cl_runner.report
-from cl_runner.cli.composing import Composer
-from cl_runner.cli.estimates import rehearse
-from cl_runner.cli.planning import Job, plan
+from cl_runner.config.composing import Composer
+from cl_runner.config.planning import Job, plan
 from cl_runner.report.papers import published_items
 from cl_runner.report.placement import published_cells
 from cl_runner.runs import setting_id
+from cl_runner.sweep.estimates import rehearse
 
 COSTS = Path(cl_runner.report.__file__).with_name("published") / "costs.yaml"
 HEADER = "# Seconds for one seed, by item, row and method. Written by scripts/estimate_costs.py.\n"

@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from cl_runner.building import build
-from cl_runner.cli.composing import Composer
-from cl_runner.cli.planning import plan
+from cl_runner.config.composing import Composer
+from cl_runner.config.planning import plan
 from cl_runner.data.loading import SAMPLE_FILE
-from cl_runner.experiment import Experiment
+from cl_runner.experiment.building import build
+from cl_runner.experiment.task_by_task import Experiment
 
 SAMPLE = SAMPLE_FILE
 CPU = torch.device("cpu")

@@ -14,11 +14,11 @@ from filelock import FileLock
 from torch import Tensor
 from tqdm import tqdm
 
+from cl_runner.basics.files import replacing
 from cl_runner.data.digests import file_digest, tensor_digest, text_digest
 from cl_runner.data.image_files import Shape
 from cl_runner.data.source import Examples
 from cl_runner.errors import UserError
-from cl_runner.files import replacing
 
 log = logging.getLogger(__name__)
 

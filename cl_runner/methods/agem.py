@@ -6,11 +6,11 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from cl_runner.loop import Batch
+from cl_runner.basics.ranges import Count
 from cl_runner.methods.base import Setup
-from cl_runner.methods.replay import Replay, Reservoir, draw_uniformly
-from cl_runner.ranges import Count
+from cl_runner.methods.shared.replay import Replay, Reservoir, draw_uniformly
 from cl_runner.scenarios import Task
+from cl_runner.training.loop import Batch
 
 
 def _dot(one: Sequence[Tensor], other: Sequence[Tensor]) -> Tensor:

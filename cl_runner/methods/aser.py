@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-from cl_runner.loop import Batch
+from cl_runner.basics.ranges import Count
 from cl_runner.methods.base import Setup
-from cl_runner.methods.replay import Replay, rank_in_class
+from cl_runner.methods.shared.replay import Replay, rank_in_class
 from cl_runner.models.parts import features_and_logits
 from cl_runner.projection.network import evaluating
-from cl_runner.ranges import Count
+from cl_runner.training.loop import Batch
 
 
 def knn_shapley(

@@ -7,14 +7,15 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from cl_runner.loop import Batch, Loop, Periodic, Step
-from cl_runner.memory import Budget
+from cl_runner.basics.seeds import Seeds
 from cl_runner.models.parts import head_of, stem_of
-from cl_runner.optimizer import SGD
 from cl_runner.scenarios import Task
-from cl_runner.seeds import Seeds
-from cl_runner.settings import Training
-from cl_runner.state import clone, collect, restore, tensors
+from cl_runner.training.budget import Budget
+from cl_runner.training.loop import Batch, Loop, Periodic, Step
+from cl_runner.training.optimizer import SGD
+from cl_runner.training.recipe import Training
+from cl_runner.training.shortcuts import Shortcuts
+from cl_runner.training.state import clone, collect, restore, tensors
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Setup:
     head_per_task: bool
     loop: Loop
     budget: Budget
-    model_is_static: bool  # its forward pass runs the same operations on every batch
+    shortcuts: Shortcuts
 
 
 class Method:
@@ -113,7 +114,7 @@ class Method:
             epochs=epochs or train.epochs,
             batch_size=batch_size or train.batch_size,
             drop_last=train.drop_last,
-            static=static and self.setup.model_is_static,
+            static=static and self.setup.shortcuts.may_trace_model,
             periodic=periodic,
             after_epoch=after_epoch,
             name=name,

@@ -5,14 +5,14 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from cl_runner.basics.ranges import Count, NonNegative
 from cl_runner.errors import UserError
-from cl_runner.loop import Batch
 from cl_runner.methods.base import Method, Setup
 from cl_runner.projection.basis import flat, shaped_like
 from cl_runner.projection.gradients import fisher_diagonal
 from cl_runner.projection.network import Network
-from cl_runner.ranges import Count, NonNegative
 from cl_runner.scenarios import Task
+from cl_runner.training.loop import Batch
 
 
 class EWC(Method):

@@ -8,14 +8,14 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from cl_runner.basics.ranges import Count, Positive, Share
 from cl_runner.errors import UserError
-from cl_runner.loop import Batch
 from cl_runner.methods.base import Method, Setup
-from cl_runner.methods.replay import Memory
+from cl_runner.methods.shared.replay import Memory
 from cl_runner.models.parts import stem_of
-from cl_runner.optimizer import SGD
-from cl_runner.ranges import Count, Positive, Share
 from cl_runner.scenarios import Task
+from cl_runner.training.loop import Batch
+from cl_runner.training.optimizer import SGD
 
 
 def balance(labels: Sequence[int], stored: int, capacity: int) -> list[int]:

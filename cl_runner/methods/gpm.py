@@ -5,14 +5,14 @@ import math
 import torch
 from torch import Tensor, nn
 
-from cl_runner.loop import Batch
+from cl_runner.basics.ranges import Count, Share
 from cl_runner.methods.base import Setup
-from cl_runner.methods.layerwise import Layerwise
+from cl_runner.methods.shared.layerwise import Layerwise
 from cl_runner.projection.layers import input_rows
 from cl_runner.projection.subspace import Subspace, input_moments
 from cl_runner.projection.taps import Tap, sees_plain_inputs
-from cl_runner.ranges import Count, Share
 from cl_runner.scenarios import Task
+from cl_runner.training.loop import Batch
 
 
 class GPM(Layerwise):

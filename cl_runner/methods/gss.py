@@ -6,13 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cl_runner.loop import Batch
+from cl_runner.basics.ranges import Count
 from cl_runner.methods.base import Setup
-from cl_runner.methods.replay import Replay
+from cl_runner.methods.shared.replay import Replay
 from cl_runner.projection.gradients import factored_layers, logit_gradients
 from cl_runner.projection.network import Network, evaluating
-from cl_runner.ranges import Count
 from cl_runner.scenarios import Task
+from cl_runner.training.loop import Batch
 
 FIRST_SCORE = 0.1  # the authors' value for the first batch, which has nothing to be compared with
 

@@ -10,17 +10,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cl_runner.basics.ranges import Count, NonNegative, Share
 from cl_runner.errors import UserError
-from cl_runner.loop import Batch
 from cl_runner.methods.base import Method, Setup
-from cl_runner.methods.distillation import responses
-from cl_runner.methods.replay import Memory
-from cl_runner.methods.step_decay import StepDecay
+from cl_runner.methods.shared.distillation import responses
+from cl_runner.methods.shared.replay import Memory
 from cl_runner.models.parts import features_and_logits
-from cl_runner.optimizer import SGD
-from cl_runner.ranges import Count, NonNegative, Share
 from cl_runner.scenarios import Task
 from cl_runner.scenarios.task import MASKED
+from cl_runner.training.loop import Batch
+from cl_runner.training.optimizer import SGD
+from cl_runner.training.step_decay import StepDecay
 
 
 class ICaRL(Method):

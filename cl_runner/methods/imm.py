@@ -15,15 +15,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cl_runner.basics.ranges import Count, Fraction, NonNegative, Positive
 from cl_runner.errors import UserError
-from cl_runner.loop import Batch
 from cl_runner.methods.base import Method, Setup
-from cl_runner.models.modular import hidden_layers
-from cl_runner.models.parts import stem_of
+from cl_runner.models.parts import hidden_layers, stem_of
 from cl_runner.projection.gradients import fisher_diagonal
 from cl_runner.projection.network import Network
-from cl_runner.ranges import Count, Fraction, NonNegative, Positive
 from cl_runner.scenarios import Task
+from cl_runner.training.loop import Batch
 
 # Added to the Fisher, so that a weight that matters to no task gets the plain mean.
 LEAST_PRECISION = 1e-8

@@ -8,12 +8,12 @@ from typing import Literal
 import torch.nn.functional as F
 from torch import Tensor
 
+from cl_runner.basics.ranges import NonNegative, Positive
 from cl_runner.errors import UserError
-from cl_runner.loop import Batch
 from cl_runner.methods.base import Method, Setup
-from cl_runner.methods.distillation import distillation_loss, responses
-from cl_runner.ranges import NonNegative, Positive
+from cl_runner.methods.shared.distillation import distillation_loss, responses
 from cl_runner.scenarios import Task
+from cl_runner.training.loop import Batch
 
 
 class LwF(Method):

@@ -4,13 +4,13 @@ import torch
 from torch import Tensor
 from torch.func import functional_call
 
+from cl_runner.basics.ranges import Count
 from cl_runner.errors import UserError
-from cl_runner.loop import Batch
 from cl_runner.methods.base import Setup
 from cl_runner.methods.er import ER, ReplaySource
-from cl_runner.methods.replay import Draw, draw_uniformly
+from cl_runner.methods.shared.replay import Draw, draw_uniformly
 from cl_runner.projection.network import evaluating
-from cl_runner.ranges import Count
+from cl_runner.training.loop import Batch
 
 
 class MIR(ER):

@@ -11,9 +11,8 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from cl_runner.basics.ranges import Count, NonNegative, Positive
 from cl_runner.errors import UserError
-from cl_runner.kernels import fast_products
-from cl_runner.loop import Batch, Periodic
 from cl_runner.methods.base import Method, Setup
 from cl_runner.projection.basis import DenseBasis, Span, flat
 from cl_runner.projection.cf_solvers import Search, SolverName
@@ -21,8 +20,9 @@ from cl_runner.projection.deferred import LARGEST_RESPONSES, Deferred, defer
 from cl_runner.projection.directions import Logits, example_directions, principal_directions
 from cl_runner.projection.gradients import Gradients
 from cl_runner.projection.network import Network
-from cl_runner.ranges import Count, NonNegative, Positive
 from cl_runner.scenarios import Task
+from cl_runner.training.loop import Batch, Periodic
+from cl_runner.training.products import fast_products
 
 # What is owed grows with the steps, and its rounding errors with it.
 STEPS_BETWEEN_REPAYMENTS = 1000

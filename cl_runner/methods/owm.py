@@ -9,13 +9,13 @@ from typing import Literal
 
 from torch import Tensor
 
-from cl_runner.loop import Batch
+from cl_runner.basics.ranges import Positive
 from cl_runner.methods.base import Setup
-from cl_runner.methods.layerwise import Layerwise
+from cl_runner.methods.shared.layerwise import Layerwise
 from cl_runner.projection.recursive import AlphaRule, projectors
 from cl_runner.projection.taps import Tap
-from cl_runner.ranges import Positive
 from cl_runner.scenarios import Task
+from cl_runner.training.loop import Batch
 
 
 class OWM(Layerwise):

@@ -11,11 +11,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from cl_runner.basics.ranges import Natural, Positive
 from cl_runner.errors import Diverged
-from cl_runner.kernels import fast_products
 from cl_runner.methods.base import Method, Setup
-from cl_runner.ranges import Natural, Positive
 from cl_runner.scenarios import Task
+from cl_runner.training.products import fast_products
 
 EXAMPLES_AT_ONCE = 2000
 COLUMNS_AT_ONCE = 500

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cl_runner.basics.ranges import Count, Fraction
 from cl_runner.errors import UserError
-from cl_runner.ranges import Count, Fraction
 
 
 class _ChannelsLast(nn.Module):
@@ -47,6 +47,9 @@ class LeNet(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """Takes images, or the stem's outputs, which are computed once when it is frozen."""
         return self.head(self.hidden(x if x.ndim == 2 else self.stem(x)).relu())
+
+    def input_layer(self, x: Tensor) -> nn.Linear | None:
+        return self.hidden if x.ndim == 2 else None
 
     def train(self, mode: bool = True) -> Self:
         # BatchNorm's statistics would drift under frozen weights, and move the earlier tasks.

@@ -4,9 +4,9 @@ import math
 from itertools import pairwise
 from typing import Literal
 
-from torch import nn
+from torch import Tensor, nn
 
-from cl_runner.ranges import Count, Natural
+from cl_runner.basics.ranges import Count, Natural
 
 
 class MLP(nn.Sequential):
@@ -27,3 +27,6 @@ class MLP(nn.Sequential):
                 nn.init.xavier_normal_(layer.weight)
             layers += [layer, nn.ReLU()]
         super().__init__(nn.Flatten(), *layers[:-1])
+
+    def input_layer(self, x: Tensor) -> nn.Module:
+        return self[1]

@@ -19,6 +19,16 @@ def head_of(model: nn.Module) -> nn.Module:
     return linear[-1]
 
 
+def hidden_layers(model: nn.Module) -> dict[str, nn.Linear | nn.Conv2d]:
+    """By name: the linear and convolutional layers outside the head and a stem that freezes."""
+    outside = {each for part in (head_of(model), stem_of(model)) if part for each in part.modules()}
+    return {
+        name: module
+        for name, module in model.named_modules()
+        if isinstance(module, nn.Linear | nn.Conv2d) and module not in outside
+    }
+
+
 def features_and_logits(model: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
     """The features are what the head is given."""
     features: list[Tensor] = []

@@ -4,8 +4,8 @@ import json
 from collections.abc import Collection
 from pathlib import Path
 
+from cl_runner.basics.files import replacing
 from cl_runner.errors import UserError
-from cl_runner.files import replacing
 from cl_runner.report.commands import portable
 from cl_runner.report.records import Run
 

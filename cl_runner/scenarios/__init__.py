@@ -5,11 +5,4 @@ from cl_runner.scenarios.scenario import Scenario, Source
 from cl_runner.scenarios.split import ClassIncremental, TaskIncremental
 from cl_runner.scenarios.task import Task
 
-SCENARIOS: dict[str, type[Scenario]] = {
-    "task_il": TaskIncremental,
-    "permuted": Permuted,
-    "class_il": ClassIncremental,
-    "online": ClassIncremental,
-}
-
-__all__ = ["SCENARIOS", "Scenario", "Source", "Task"]
+__all__ = ["ClassIncremental", "Permuted", "Scenario", "Source", "Task", "TaskIncremental"]

@@ -5,7 +5,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from cl_runner.ranges import Count
+from cl_runner.basics.ranges import Count
 from cl_runner.scenarios.scenario import Scenario, Source
 from cl_runner.scenarios.task import Task
 

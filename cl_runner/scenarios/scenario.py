@@ -7,9 +7,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from cl_runner.basics.seeds import Seeds
 from cl_runner.data import Dataset, Split, stratified_split
 from cl_runner.scenarios.task import Task
-from cl_runner.seeds import Seeds
 
 VALIDATION_FRACTION = 0.1
 

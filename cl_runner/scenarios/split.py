@@ -6,8 +6,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from cl_runner.basics.ranges import Count
 from cl_runner.errors import UserError
-from cl_runner.ranges import Count
 from cl_runner.scenarios.scenario import Scenario, Source
 from cl_runner.scenarios.task import MASKED, Task
 

@@ -1,4 +1,5 @@
 # The classes are split into tasks. At test time the model chooses among all classes seen.
+_target_: cl_runner.scenarios.ClassIncremental
 name: class_il
 classes_per_task: 2
 num_tasks: null # all that the classes give

@@ -1,4 +1,5 @@
 # class_il as a stream: every example is seen once.
+_target_: cl_runner.scenarios.ClassIncremental
 name: online
 classes_per_task: 2
 num_tasks: null # all that the classes give

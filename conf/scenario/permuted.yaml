@@ -1,4 +1,5 @@
 # Every task has all classes, under its own permutation of the inputs. One head serves all.
+_target_: cl_runner.scenarios.Permuted
 name: permuted
 num_tasks: 5
 train_per_class: null # all

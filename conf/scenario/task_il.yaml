@@ -1,4 +1,5 @@
 # The classes are split into tasks, each with a head of its own. The task is known at test time.
+_target_: cl_runner.scenarios.TaskIncremental
 name: task_il
 classes_per_task: 2
 num_tasks: null # all that the classes give

@@ -13,10 +13,11 @@ from typing import Any
 
 import psutil
 
-from cl_runner.building import build, resolve_device
 from cl_runner.cli import main
-from cl_runner.cli.composing import Composer
-from cl_runner.cli.planning import plan
+from cl_runner.config.composing import Composer
+from cl_runner.config.planning import plan
+from cl_runner.experiment.building import build
+from cl_runner.experiment.devices import resolve_device
 from scripts.timing.clocks import Clock
 
 

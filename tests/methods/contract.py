@@ -3,8 +3,8 @@
 import torch
 
 from cl_runner import runs
-from cl_runner.checkpoints import Checkpoints
-from cl_runner.state import tensors
+from cl_runner.training.checkpoints import Checkpoints
+from cl_runner.training.state import tensors
 from tests.support import built, experiment, run
 
 

@@ -6,8 +6,8 @@ import torch
 from torch.func import functional_call
 
 from cl_runner.errors import UserError
-from cl_runner.methods.adam import Adam
-from cl_runner.models.hypernetwork import ChunkedHypernetwork
+from cl_runner.methods.hnet.hypernetwork import ChunkedHypernetwork
+from cl_runner.training.adam import Adam
 from tests.methods.batch_support import (
     activations,
     array,

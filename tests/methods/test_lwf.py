@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from cl_runner.errors import UserError
-from cl_runner.methods.distillation import distillation_loss
+from cl_runner.methods.shared.distillation import distillation_loss
 from tests.methods.batch_support import (
     activations,
     array,

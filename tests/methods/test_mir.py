@@ -1,7 +1,7 @@
 import torch
 import torch.nn.functional as F
 
-from cl_runner.state import clone
+from cl_runner.training.state import clone
 from tests.methods.test_replay import (
     LR,
     assert_weights,

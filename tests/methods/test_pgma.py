@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from cl_runner.errors import UserError
-from cl_runner.methods.pgma import discrepancy
+from cl_runner.methods.pgma.method import discrepancy
 from tests.methods.batch_support import activations, array, batch_of, cross_entropy, layers_of
 from tests.methods.cases_batch import CASES
 from tests.support import built, learn

@@ -3,9 +3,9 @@ import pytest
 import torch
 
 from cl_runner.errors import UserError
-from cl_runner.methods import rpsnet
-from cl_runner.models.modular import ModularLayer
-from cl_runner.state import clone
+from cl_runner.methods.rpsnet import method as rpsnet
+from cl_runner.methods.rpsnet.modular import ModularLayer
+from cl_runner.training.state import clone
 from tests.methods.batch_support import (
     activations,
     array,

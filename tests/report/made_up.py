@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from cl_runner import metrics
 from cl_runner.report.naming import show
-from cl_runner.runs import RunFolder, run_id
+from cl_runner.runs import RunFolder, metrics, run_id
 
 SAMPLE = {
     "method.name": "sgd",

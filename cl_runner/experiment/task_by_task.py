@@ -1,0 +1,159 @@
+"""One run: for each task, learn, evaluate and record."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from tqdm import tqdm
+
+from cl_runner import runs
+from cl_runner.errors import Diverged
+from cl_runner.experiment import provenance
+from cl_runner.experiment.building import build
+from cl_runner.experiment.higher_order import measure_higher_order
+from cl_runner.experiment.inputs import dataset_of
+from cl_runner.experiment.settings import Settings
+from cl_runner.methods import Method
+from cl_runner.models.parts import INFERENCE_BATCH_SIZE, past_stem, stem_of
+from cl_runner.runs import RunFolder, metrics
+from cl_runner.scenarios import Scenario, Task
+from cl_runner.training import budget
+from cl_runner.training.checkpoints import Checkpoints, save_tensors
+
+log = logging.getLogger(__name__)
+
+
+class Experiment:
+    """The caller holds the folder's lock."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        folder: RunFolder,
+        device: torch.device,
+        show_progress: bool = False,
+    ) -> None:
+        self.settings, self.folder, self.device = settings, folder, device
+        self._show_progress = show_progress
+        self._start_afresh()
+        if (folder.path / runs.CHECKPOINT).exists():
+            try:
+                self._resume()
+            except Exception as error:  # whatever is wrong with the file, starting again is right
+                log.warning("Starting again, as the checkpoint cannot be used: %s", error)
+                self._start_afresh()
+
+    def run(self, overrides: Sequence[str] = ()) -> None:
+        self.folder.write_config(asdict(self.settings))
+        num_tasks, hidden = self.scenario.num_tasks, None if self._show_progress else True
+        with self.loop.stopwatch.phase("data"):
+            sizes = [len(self.scenario.evaluation_data(index)[1]) for index in range(num_tasks)]
+        outcome: dict[str, Any] = {"status": "done", "diverged_in_task": None, "higher_order": None}
+        try:
+            done = len(self.matrix)
+            for index in tqdm(
+                range(done, num_tasks), "tasks", num_tasks, False, initial=done, disable=hidden
+            ):
+                task = self._learn(index)
+                self._evaluate(index)
+            if directions := self.settings.higher_order_directions:
+                outcome["higher_order"] = measure_higher_order(self.method, task, directions)
+        except Diverged as error:
+            outcome |= {"status": "diverged", "diverged_in_task": len(self.matrix) + 1}
+            log.info("Diverged in task %d: %s.", len(self.matrix) + 1, error)
+        self._write_progress()
+        weights = {name: tensor.cpu() for name, tensor in self.method.model.state_dict().items()}
+        save_tensors(weights, self.folder.path / runs.WEIGHTS)
+        self.folder.write_result(self._result(outcome, sizes) | {"overrides": list(overrides)})
+        self.folder.remove_checkpoint()
+
+    def _start_afresh(self) -> None:
+        limit = budget.capacity(self.device)
+        self.scenario, self.method = build(self.settings, self.device, limit, self._show_progress)
+        self.loop = self.method.setup.loop
+        self.matrix: list[list[float]] = []
+        self.loop.checkpoints = self._checkpoints = Checkpoints(
+            self.folder.path / runs.CHECKPOINT,
+            self.settings.checkpoint_seconds,
+            self.device,
+            self.loop.stopwatch.read,
+        )
+
+    def _resume(self) -> None:
+        start, timings = self._checkpoints.load()
+        self.method.load_state_dict(start["method"])
+        self.matrix, self.loop.curves = start["matrix"], start["curves"]
+        self.loop.stopwatch.spent.update(timings)
+        log.info("Resuming in task %d.", len(self.matrix) + 1)
+
+    def _learn(self, index: int) -> Task:
+        method = self.method
+        start = {"matrix": list(self.matrix), "curves": list(self.loop.curves)}
+        self._checkpoints.begin_task(index, start | {"method": method.snapshot()})
+        self.loop.begin_task(index)
+        method.eval()
+        with self.loop.stopwatch.phase("data"):
+            task = self.scenario.task(index)
+            if index > 0 and (stem := stem_of(method.model)) is not None:
+                stem.requires_grad_(False)
+                if method.caches_stem:
+                    task = task.with_data(past_stem(method.model, task.x), task.y)
+        method.setup.seeds.seed_globally("task", index)
+        method.learn(task)
+        return task
+
+    def _evaluate(self, after: int) -> None:
+        self.method.eval()
+        with self.loop.stopwatch.phase("evaluate"):
+            row = [accuracy(self.method, self.scenario, index, after) for index in range(after + 1)]
+        self.matrix.append(row)
+        log.info("After task %d: %s", after + 1, " ".join(f"{value:.2f}" for value in row))
+        self._write_progress()
+
+    def _write_progress(self) -> None:
+        self.folder.write_matrix(self.matrix, self.scenario.num_tasks)
+        self.folder.write_losses(self.loop.curves)
+
+    def _result(self, outcome: dict[str, Any], sizes: list[int]) -> dict[str, Any]:
+        settings, matrix, done = self.settings, self.matrix, outcome["status"] == "done"
+        dataset, seconds = dataset_of(settings, self.device), self.loop.stopwatch.read()
+        seconds = {"total": sum(seconds.values()), **seconds}
+        is_cuda = self.device.type == "cuda"
+        return outcome | {
+            "method": settings.method["name"],
+            "seed": settings.seed,
+            "split": "validation" if settings.tune else "test",
+            "average_accuracy": metrics.average_accuracy(matrix) if done else None,
+            "overall_accuracy": metrics.overall_accuracy(matrix, sizes) if done else None,
+            "forgetting": metrics.forgetting(matrix) if done else None,
+            "backward_transfer": metrics.backward_transfer(matrix) if done else None,
+            "test_sizes": sizes,
+            "seconds": {phase: round(value, 3) for phase, value in seconds.items()},
+            "state_bytes": self.method.state_bytes(),
+            "parameters": self.method.num_parameters(),
+            "stores_raw_data": self.method.stores_raw_data,
+            "data": {
+                "train_examples": len(dataset.train),
+                "test_examples": None if settings.tune else len(self.scenario.evaluation_split),
+                "num_classes": dataset.num_classes,
+                "input_shape": dataset.input_shape,
+            },
+            "versions": provenance.versions(),
+            "commit": provenance.commit(),
+            "device": torch.cuda.get_device_name(self.device) if is_cuda else "cpu",
+            "threads": torch.get_num_threads(),
+        }
+
+
+@torch.no_grad()
+def accuracy(method: Method, scenario: Scenario, index: int, after: int) -> float:
+    """In percent, on task `index` once task `after` is learned."""
+    x, y = scenario.evaluation_data(index)
+    outputs = scenario.competing_outputs(index, after)
+    told = index if scenario.head_per_task else None
+    scores = torch.cat([method.predict(part, told) for part in x.split(INFERENCE_BATCH_SIZE)])
+    if scores[:, outputs].isnan().any():
+        raise Diverged("the predictions are not numbers")
+    return 100 * int((scores[:, outputs].argmax(1) + outputs.start == y).sum()) / len(y)

@@ -1,0 +1,232 @@
+"""Parameter Generation and Model Adaptation (Hu, Lin, Liu, Tao, Tao, Ma, Zhao and Yan 2019).
+
+An auto-encoder's code for an input is turned into part of the solver's output layer, for that input
+alone. The decoder's samples, which have no labels, hold all the networks to their earlier answers.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from cl_runner.basics.ranges import Count, Fraction, NonNegative
+from cl_runner.errors import UserError
+from cl_runner.methods.base import Method, Setup
+from cl_runner.methods.pgma.adaptive import ParameterGenerator, adapted_activations
+from cl_runner.methods.shared import autoencoders
+from cl_runner.methods.shared.networks import count_parameters, made_within_budget
+from cl_runner.models.parts import INFERENCE_BATCH_SIZE, head_of
+from cl_runner.projection.network import evaluating
+from cl_runner.scenarios import Task
+from cl_runner.training.adam import Adam
+from cl_runner.training.loop import Batch
+from cl_runner.training.optimizer import SGD
+
+# Fixed in the authors' code.
+KERNEL_SCALES = (0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0)
+LARGEST_GRADIENT = 3.0
+PRETRAINING_STEPS, PRETRAINING_BATCH_SIZE, PRETRAINED_AT = 200, 1000, 0.1
+
+
+class Pool(NamedTuple):
+    """What the networks, marked *, gave at the start of the task for codes from the prior."""
+
+    codes: Tensor  # z
+    samples: Tensor  # x̃ = D*(z)
+    encodings: Tensor  # ẑ = E*(x̃)
+    activations: Tensor  # the solver's on x̃ under G*(z), all layers side by side
+
+    def draw(self, count: int) -> "Pool":
+        rows = torch.randint(len(self.codes), (count,), device=self.codes.device)
+        return Pool(*(column.index_select(0, rows) for column in self))
+
+
+class PGMA(Method):
+    scenarios = ("class_il",)
+    static_step = True
+    transient = ("pool", "autoencoder_optimizer")
+
+    def __init__(
+        self,
+        setup: Setup,
+        code_size: Count,
+        autoencoder: Literal["dense", "convolutional"],
+        autoencoder_widths: list[Count],
+        generated_units: Count,
+        generators: Count,
+        generator_widths: list[Count],
+        generator_dropout: Fraction,
+        solver_dropout: Fraction,
+        pool_size: Count,
+        replay_size: Count,
+        autoencoder_steps: Count,
+        first_reconstruction: NonNegative,
+        reconstruction: NonNegative,
+        cycle: NonNegative,
+        encoder_retention: NonNegative,
+        solver_retention: NonNegative,
+    ) -> None:
+        super().__init__(setup)
+        _refuse_a_block_that_does_not_fit(self.model, generated_units, generators)
+        shape, block_shape = setup.input_shape, (generated_units, setup.num_outputs)
+        encoder, decoder = autoencoders.dense_encoder, autoencoders.dense_decoder
+        if autoencoder == "convolutional":
+            if len(shape) != 3 or not autoencoder_widths:
+                raise UserError(
+                    "method.autoencoder=convolutional needs images, and method.autoencoder_widths "
+                    "must list their channels. method.autoencoder=dense takes any data."
+                )
+            encoder, decoder = (
+                autoencoders.convolutional_encoder,
+                autoencoders.convolutional_decoder,
+            )
+        made = partial(made_within_budget, setup, what="PGMA", advice="Lower the method's widths.")
+        self.scale = autoencoders.DataScale(shape).to(setup.device)
+        self.encoder = made(lambda: encoder(shape, autoencoder_widths, code_size))
+        self.decoder = made(lambda: decoder(code_size, autoencoder_widths[::-1], shape))
+        self.generator = made(
+            lambda: ParameterGenerator(
+                code_size, generator_widths, generators, block_shape, generator_dropout
+            )
+        )
+        self.code_size, self.pool_size, self.replay_size = code_size, pool_size, replay_size
+        self.solver_dropout, self.autoencoder_steps = solver_dropout, autoencoder_steps
+        self.first_reconstruction = first_reconstruction
+        self.cycle, self.encoder_retention = cycle, encoder_retention
+        # The authors scale these two with the length of the sequence.
+        self.reconstruction = reconstruction * setup.num_tasks
+        self.solver_retention = solver_retention * setup.num_tasks
+        size = 2 * pool_size * sum(column.nbytes for column in self._pool_of(1))
+        setup.budget.reserve(size, "PGMA's pool of samples", "Lower method.pool_size.")
+
+    def learn(self, task: Task) -> None:
+        adam = partial(Adam, lr=self.setup.train.lr, momentum=self.setup.train.momentum)
+        self.pool: Pool | None = None
+        if task.index == 0:
+            self.scale.measure(task.x)
+            self._pretrain_encoder(task, adam(self.encoder.parameters()))
+        else:
+            self.pool = self._pool_of(self.pool_size)
+        self.autoencoder_optimizer = adam([*self.encoder.parameters(), *self.decoder.parameters()])
+        optimizer = adam([*self.model.parameters(), *self.generator.parameters()])
+        self.generator.train()
+        self.fit(task, optimizer=optimizer, state=[self.autoencoder_optimizer])
+
+    def step(self, batch: Batch) -> Tensor:
+        x = self.scale.from_inputs(batch.x)
+        prior = torch.randn(len(x), self.code_size, device=x.device)
+        old = self.pool.draw(self.replay_size) if self.pool else None
+        for _ in range(self.autoencoder_steps):
+            _descend(self.autoencoder_optimizer, self.autoencoder_loss(x, prior, old))
+        return _descend(self.optimizer, self.solver_loss(batch.x, batch.y, old))
+
+    def predict(self, x: Tensor, task: int | None) -> Tensor:
+        blocks = self.generator(self.encoder(self.scale.from_inputs(x)))
+        return adapted_activations(self.model, x, blocks)[-1]
+
+    def autoencoder_loss(self, x: Tensor, prior: Tensor, old: Pool | None) -> Tensor:
+        """A Wasserstein auto-encoder's loss, and from task 2 on the terms that retain the pool."""
+        if old is None:
+            codes = self.encoder(x)
+            error = _squared_distance(self._decode(codes), x)
+            return self.first_reconstruction * error + discrepancy(codes, prior)
+        # Real and generated examples share each network's pass.
+        sizes = [len(x), len(old.codes)]
+        codes, encodings = self.encoder(torch.cat([x, old.samples])).split(sizes)
+        decoded, samples = self._decode(torch.cat([codes, old.codes])).split(sizes)
+        return (
+            self.reconstruction * _squared_distance(decoded, x)
+            + discrepancy(codes, prior)
+            + self.cycle * (_distance(encodings, old.codes) + _distance(samples, old.samples))
+            + self.encoder_retention * _distance(encodings, old.encodings)
+        )
+
+    def solver_loss(self, x: Tensor, y: Tensor, old: Pool | None) -> Tensor:
+        with torch.no_grad():
+            codes = self.encoder(self.scale.from_inputs(x))
+        logits = adapted_activations(self.model, x, self.generator(codes), self.solver_dropout)[-1]
+        loss = self.task.loss(logits, y)
+        if old is None:
+            return loss
+        with evaluating(self.model), evaluating(self.generator):
+            activations = self._activations(old.samples, old.encodings)
+        return loss + self.solver_retention * _squared_distance(activations, old.activations)
+
+    def _pretrain_encoder(self, task: Task, optimizer: Adam) -> None:
+        """Until the codes have about the prior's mean and covariance."""
+        state = [self.encoder, optimizer]
+        for _ in self.setup.loop.resumable(PRETRAINING_STEPS, state, "encoder"):
+            rows = torch.randint(len(task), (PRETRAINING_BATCH_SIZE,), device=task.x.device)
+            codes = self.encoder(self.scale.from_inputs(task.x[rows]))
+            prior = torch.randn_like(codes)
+            differences = codes.mean(0) - prior.mean(0), codes.T.cov() - prior.T.cov()
+            loss = torch.stack([each.square().mean() for each in differences]).sum()
+            if optimizer.minimize(loss) < PRETRAINED_AT:
+                break
+
+    @torch.no_grad()
+    def _pool_of(self, size: int) -> Pool:
+        parts = []
+        prior = torch.randn(size, self.code_size, device=self.setup.device)
+        for codes in prior.split(INFERENCE_BATCH_SIZE):
+            samples = self._decode(codes)
+            parts.append((codes, samples, self.encoder(samples), self._activations(samples, codes)))
+        return Pool(*map(torch.cat, zip(*parts, strict=True)))
+
+    def _decode(self, codes: Tensor) -> Tensor:
+        return self.scale.from_decoder(self.decoder(codes))
+
+    def _activations(self, samples: Tensor, codes: Tensor) -> Tensor:
+        x = self.scale.to_inputs(samples)
+        return torch.cat(adapted_activations(self.model, x, self.generator(codes)), dim=1)
+
+    def num_parameters(self) -> int:
+        return count_parameters(self.model, self.generator, self.encoder, self.decoder)
+
+    def work(self, steps: Sequence[int]) -> float:
+        autoencoder = self.autoencoder_steps * count_parameters(self.encoder, self.decoder)
+        passes = autoencoder + count_parameters(self.model, self.generator)
+        examples = 1 + self.replay_size / self.setup.train.batch_size
+        return sum(steps) * examples * passes / count_parameters(self.model)
+
+
+def discrepancy(codes: Tensor, prior: Tensor) -> Tensor:
+    """The unbiased MMD under a sum of inverse multiquadric kernels, c / (c + ‖u − v‖²)."""
+    count, size = codes.shape
+    points = torch.cat([codes, prior])
+    norms = points.square().sum(1)
+    distances = norms[:, None] + norms - 2 * points @ points.T
+    widths = [2 * size * scale for scale in KERNEL_SCALES]
+    kernel = torch.stack([width / (width + distances) for width in widths]).sum(0)
+    within = kernel[:count, :count].sum() + kernel[count:, count:].sum() - kernel.diagonal().sum()
+    return within / max(count * (count - 1), 1) - 2 * kernel[:count, count:].mean()
+
+
+def _squared_distance(one: Tensor, other: Tensor) -> Tensor:
+    return nn.functional.mse_loss(one, other, reduction="sum") / len(one)
+
+
+def _distance(one: Tensor, other: Tensor) -> Tensor:
+    """Its gradient is 0 where the two are equal, as they are in a task's first step."""
+    return torch.linalg.vector_norm((one - other).flatten(1), dim=1).mean()
+
+
+def _descend(optimizer: SGD, loss: Tensor) -> Tensor:
+    gradient = optimizer.gradient(loss)
+    shrink = (LARGEST_GRADIENT / nn.utils.get_total_norm(gradient)).clamp(max=1)
+    optimizer.update([each * shrink for each in gradient])
+    return loss
+
+
+def _refuse_a_block_that_does_not_fit(model: nn.Module, units: int, generators: int) -> None:
+    head = head_of(model)
+    layers = [each for each in model.modules() if isinstance(each, nn.Linear | nn.Conv2d)]
+    if not isinstance(head, nn.Linear) or head is layers[0]:
+        raise UserError("method=pgma needs a model with a hidden layer and an nn.Linear head.")
+    if units > head.in_features or units % generators:
+        raise UserError(
+            f"method.generated_units={units} must be a multiple of method.generators={generators}, "
+            f"and at most the {head.in_features} units of the model's last hidden layer."
+        )

@@ -1,0 +1,191 @@
+"""Random Path Selection (Rajasegaran, Hayat, Khan, Khan and Shao 2019).
+
+Every hidden layer holds parallel modules, and a path is one module a layer. For a new task several
+random paths are trained beside the frozen earlier ones, with rehearsal and distillation, and the
+best is kept.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cl_runner.basics.ranges import Count, Fraction, NonNegative, Positive, Share
+from cl_runner.errors import UserError
+from cl_runner.methods.base import Method, Setup
+from cl_runner.methods.rpsnet.modular import ModularLayer, make_modular
+from cl_runner.methods.shared.distillation import responses
+from cl_runner.methods.shared.networks import count_parameters
+from cl_runner.methods.shared.replay import Memory, rank_in_class
+from cl_runner.models.parts import hidden_layers
+from cl_runner.projection.network import evaluating
+from cl_runner.scenarios import Task
+from cl_runner.training.adam import Adam
+from cl_runner.training.loop import Batch
+from cl_runner.training.state import clone
+from cl_runner.training.step_decay import StepDecay
+
+Path = list[int]  # a module for each layer
+
+
+class RPSnet(Method):
+    scenarios = ("class_il",)
+    stores_raw_data = True
+    static_step = True
+    transient = ("targets", "decay")
+    # A checkpoint records every candidate's fit, so each names the few weights that it changes.
+    settled = ("model",)
+
+    def __init__(
+        self,
+        setup: Setup,
+        modules: Count,
+        skips: bool,
+        candidates: Count,
+        tasks_per_path: Count,
+        strength: NonNegative,
+        temperature: Positive,
+        buffer_size: Count,
+        memory_repeats: Count,
+        validation_fraction: Fraction,
+        lr_milestones: list[Share],
+        lr_factor: Share,
+    ) -> None:
+        super().__init__(setup)
+        held_out = round(validation_fraction * buffer_size)
+        _refuse_what_cannot_work(setup, buffer_size - held_out, held_out)
+        # The modules thrice, and for each candidate its weights, their two moments and the best.
+        copies = 3 * modules + 4 * (1 + skips) * (candidates + 1)
+        stored = buffer_size * torch.Size(setup.input_shape).numel()
+        size = 4 * (copies * count_parameters(self.model) + (memory_repeats + candidates) * stored)
+        setup.budget.reserve(size, "RPSnet", "Lower method.modules, candidates or buffer_size.")
+        make_modular(self.model, modules, skips)
+        self.memory, self.held_out = Memory(setup, buffer_size - held_out), Memory(setup, held_out)
+        self.modules, self.candidates, self.tasks_per_path = modules, candidates, tasks_per_path
+        self.strength, self.temperature = strength, temperature
+        self.memory_repeats, self.validation_fraction = memory_repeats, validation_fraction
+        self.lr_milestones, self.lr_factor = lr_milestones, lr_factor
+        self.paths: list[Path] = []  # the winners; all but the last are frozen
+
+    def learn(self, task: Task) -> None:
+        x, y = self._hold_out(task)
+        stored_x, stored_y = self.memory.contents()
+        data = task.with_data(
+            torch.cat([x, *[stored_x] * self.memory_repeats]),
+            torch.cat([y, *[stored_y] * self.memory_repeats]),
+        )
+
+        frozen, candidates = self._frozen_and_candidates(task.index)
+        start = clone(self.model.state_dict())
+        results = []
+        for number, path in enumerate(candidates, start=1):
+            self._select(frozen, path)
+            results.append(self._fit_path(data, f"path {number}"))
+            self.model.load_state_dict(start)
+        winner = max(range(len(candidates)), key=lambda each: results[each]["correct"])
+        self.model.load_state_dict(results[winner]["weights"], strict=False)
+        self._select(frozen, candidates[winner])
+        self.paths = [*frozen, candidates[winner]]
+
+        count = self.memory.capacity // task.num_seen
+        self.memory.keep_first_of_each_class(count)
+        kept = rank_in_class(y) < count  # a class's examples come in random order
+        self.memory.append(x[kept], y[kept])
+
+    def step(self, batch: Batch) -> Tensor:
+        self.decay.advance(batch.progress)
+        logits = self.model(batch.x)
+        loss = F.cross_entropy(logits[:, : self.task.num_seen], batch.y)
+        if weight := self.distillation_weight(self.task.index):
+            targets = self.targets.index_select(0, batch.rows)
+            terms = F.kl_div((logits / self.temperature).log_softmax(1), targets, reduction="none")
+            loss = loss + weight * terms.clamp(min=0).sum() / len(logits)
+        return self.optimizer.minimize(loss)
+
+    def distillation_weight(self, task: int) -> float:
+        """φ, the controller that trades plasticity for stability as the tasks add up."""
+        if task <= self.tasks_per_path:
+            return float(task > 0)
+        return self.strength * (task - self.tasks_per_path)
+
+    def _hold_out(self, task: Task) -> tuple[Tensor, Tensor]:
+        """Set aside the examples that choose the epoch and the path, and give the rest."""
+        count = self.held_out.capacity // task.num_seen
+        self.held_out.keep_first_of_each_class(count)
+        most = (self.validation_fraction * task.y.bincount()).long().clamp(max=count)
+        aside = rank_in_class(task.y) < most[task.y]
+        self.held_out.append(task.x[aside], task.y[aside])
+        return task.x[~aside], task.y[~aside]
+
+    def _frozen_and_candidates(self, task: int) -> tuple[list[Path], list[Path]]:
+        depth = len(self._layers())
+        if task == 0:
+            return [], [[0] * depth]
+        if task % self.tasks_per_path:
+            return self.paths[:-1], self.paths[-1:]
+        generator = self.setup.seeds.generator("paths", task)
+        drawn = torch.randint(self.modules, (self.candidates, depth), generator=generator)
+        return self.paths, drawn.tolist()
+
+    def _select(self, frozen: list[Path], path: Path) -> None:
+        for depth, layer in enumerate(self._layers()):
+            layer.select({each[depth] for each in frozen}, path[depth])
+
+    def _fit_path(self, task: Task, name: str) -> dict[str, Any]:
+        """The weights after the epoch that did best on the held-out examples, and its score."""
+        train, old = self.setup.train, task.classes.start
+        # The teacher is the network as it is now, with the new path's untrained modules.
+        targets = F.one_hot(task.y, self.setup.num_outputs).to(task.x.dtype)
+        if old:
+            targets[:, :old] = responses(self.model, task.x)[:, :old]
+        self.targets = (targets / self.temperature).softmax(1)
+        self.decay = StepDecay(train.lr, self.lr_milestones, self.lr_factor, self.setup.device)
+        optimizer = Adam(self.model.parameters(), self.decay.rate, train.momentum)
+        changing = {n: w.detach() for n, w in self.model.named_parameters() if w.requires_grad}
+        changing |= dict(self.model.named_buffers())
+        best: dict[str, Any] = {"correct": 0, "weights": {}}
+
+        def keep_if_best(epoch: int) -> None:
+            x, y = self.held_out.contents()
+            with evaluating(self.model):
+                correct = int((responses(self.model, x)[:, : task.num_seen].argmax(1) == y).sum())
+            if correct >= best["correct"]:
+                best.update(correct=correct, weights=clone(changing))
+
+        self.fit(
+            task, optimizer=optimizer, state=[changing, best], after_epoch=keep_if_best, name=name
+        )
+        return best
+
+    def _layers(self) -> list[ModularLayer]:
+        return [each for each in self.model.modules() if isinstance(each, ModularLayer)]
+
+    def snapshot(self) -> dict[str, Any]:
+        return clone(self.state_dict())  # the model too, which is not settled over a whole task
+
+    def work(self, steps: Sequence[int]) -> float:
+        train, total = self.setup.train, 0.0
+        for index, count in enumerate(steps):
+            stored = min(self.memory.capacity, index * self.setup.largest_task)
+            rehearsal = train.epochs * self.memory_repeats * stored / train.batch_size
+            switches = index > 0 and index % self.tasks_per_path == 0
+            total += (count + rehearsal) * (self.candidates if switches else 1)
+        return 1.5 * total
+
+
+def _refuse_what_cannot_work(setup: Setup, rehearsed: int, held_out: int) -> None:
+    if not hidden_layers(setup.model):
+        raise UserError("method=rpsnet needs a model with a hidden nn.Linear or nn.Conv2d layer.")
+    if setup.train.freeze_head:
+        raise UserError(
+            "method=rpsnet does not take train.freeze_head: on a path of frozen modules, the head "
+            "is all that learns."
+        )
+    if min(rehearsed, held_out) < setup.num_outputs:
+        raise UserError(
+            f"method.buffer_size and method.validation_fraction leave {rehearsed} examples to "
+            f"rehearse and {held_out} to choose paths by, but each needs one for each of the "
+            f"{setup.num_outputs} classes."
+        )

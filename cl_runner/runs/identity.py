@@ -1,0 +1,60 @@
+"""Which settings make a run what it is, and its name."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+# The other top-level keys say where and how fast a run is computed, not what it computes.
+DECIDING = (
+    *("method", "dataset", "model", "scenario", "train"),
+    *("seed", "tune", "higher_order_directions", "fingerprints"),
+)
+
+# Settings that the first release did not have, each with the value that gives what it did. At that
+# value they are no part of a run's identity, so its stored runs keep their names.
+IMPLIED: dict[str, Any] = {"dataset.statistics": "all_tasks"}
+_IMPLIED_SCENARIOS = {
+    "task_il": "cl_runner.scenarios.TaskIncremental",
+    "class_il": "cl_runner.scenarios.ClassIncremental",
+    "online": "cl_runner.scenarios.ClassIncremental",
+    "permuted": "cl_runner.scenarios.Permuted",
+}
+
+
+def deciding_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that decide a run's result, under dotted keys.
+
+    Nulls are left out, so that a key added later, with null for "as before", renames no run.
+    A data file counts by its fingerprint, not by where it lies.
+    """
+    settings: dict[str, Any] = {}
+    for key in DECIDING:
+        value = config.get(key)
+        if isinstance(value, Mapping):
+            settings |= {f"{key}.{name}": item for name, item in value.items()}
+        else:
+            settings[key] = value
+    settings.pop("dataset.path", None)
+    implied = IMPLIED | {
+        "scenario._target_": _IMPLIED_SCENARIOS.get(settings.get("scenario.name", ""))
+    }
+    return {key: value for key, value in settings.items() if value not in (None, implied.get(key))}
+
+
+def tells_version(key: str) -> bool:
+    """Whether runs that differ in this key alone are one command, run on other code or data."""
+    return key.startswith("fingerprints.") or key.endswith("._target_")
+
+
+def run_id(config: Mapping[str, Any]) -> str:
+    return _digest(deciding_settings(config))
+
+
+def setting_id(config: Mapping[str, Any]) -> str:
+    """Equal for runs that differ in nothing but the seed."""
+    return _digest(deciding_settings({**config, "seed": None}))
+
+
+def _digest(settings: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]

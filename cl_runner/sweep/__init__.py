@@ -1,0 +1,1 @@
+"""Launching jobs, the workers that run them, and estimates of their cost."""

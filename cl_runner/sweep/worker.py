@@ -1,0 +1,209 @@
+"""One job of a sweep, in whichever process and on whichever machine the launcher gives it."""
+
+import json
+import logging
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Literal
+
+import torch
+from filelock import FileLock, Timeout
+from omegaconf import DictConfig
+from tqdm import tqdm
+
+from cl_runner import runs
+from cl_runner.config.planning import Job
+from cl_runner.errors import UserError
+from cl_runner.experiment.devices import resolve_device
+from cl_runner.experiment.task_by_task import Experiment
+from cl_runner.sweep.estimates import show_seconds
+
+log = logging.getLogger("cl_runner")
+
+Stage = Literal["waiting", "running", "busy", "done", "skipped", "failed"]
+
+
+@dataclass(frozen=True)
+class Board:
+    """A sweep's folder, through which it hands out jobs and learns what became of them.
+
+    Files outlast a worker that is killed, and reach a cluster's nodes whatever the launcher.
+    """
+
+    path: Path
+
+    def post(self, number: int, job: Job) -> None:
+        content = json.dumps({"config": job.config, "overrides": job.overrides})
+        (self.path / f"{number}.json").write_text(content)
+
+    def job(self, number: int) -> Job:
+        return Job(**json.loads((self.path / f"{number}.json").read_text()))
+
+    def mark(self, number: int, stage: Stage, message: str = "") -> None:
+        with suppress(OSError):  # on a full disk the job still counts as not finished
+            (self.path / f"{number}.stage").write_text(f"{stage} {message}", encoding="utf-8")
+
+    def stage(self, number: int) -> tuple[str, str]:
+        file = self.path / f"{number}.stage"
+        text = file.read_text(encoding="utf-8") if file.exists() else "waiting"
+        stage, _, message = text.partition(" ")
+        return stage or "running", message
+
+    def close(self) -> None:
+        """Tell every worker to stop."""
+        (self.path / "open").unlink(missing_ok=True)
+
+    def open(self) -> None:
+        self.path.mkdir(parents=True)
+        (self.path / "open").touch()
+
+    def is_open(self) -> bool:
+        return (self.path / "open").exists()
+
+
+@dataclass
+class Worker:
+    board: Board
+    total: int
+    import_paths: list[str]
+    threads: int | None  # None leaves the choice to torch
+    sweep_process: int
+    is_local: bool  # on the sweep's machine, rather than in a cluster's queue
+    waits_for_lock: bool = False
+
+    def __call__(self, hydra_config: DictConfig) -> None:
+        """Never raises for a job's fault: an exception can fail to unpickle, and end the sweep."""
+        number = hydra_config.job
+        if not self.board.is_open():
+            return
+        sys.path += [path for path in self.import_paths if path not in sys.path]
+        self.board.mark(number, "running")
+        job = self.board.job(number)
+        try:
+            job.folder.path.mkdir(parents=True, exist_ok=True)
+            with job.folder.lock().acquire(blocking=self.waits_for_lock), self._watching():
+                if job.folder.status():
+                    self.board.mark(number, "skipped")
+                    return
+                with _logging_to(job.folder.path / runs.LOG):
+                    self._run(job)
+            self.board.mark(number, "done")
+            outcome = describe(job)
+        except Timeout:
+            self.board.mark(number, "busy")
+            return
+        except Exception as error:
+            kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
+            message = kind + (str(error).strip() or "no message").splitlines()[0]
+            self.board.mark(number, "failed", message)
+            outcome = f"failed: {message}"
+        if self.total > 1:
+            tqdm.write(f"[{number + 1}/{self.total}] {job.label}: {outcome}")
+            sys.stdout.flush()
+
+    def _run(self, job: Job) -> None:
+        settings = job.settings
+        if threads := settings.threads or self.threads:
+            torch.set_num_threads(threads)
+        # Arithmetic on the tiny gradients of a converged network is otherwise many times slower.
+        torch.set_flush_denormal(True)
+        with self._device(settings.device) as device:
+            show_progress = os.getpid() == self.sweep_process
+            try:
+                Experiment(settings, job.folder, device, show_progress).run(job.overrides)
+            except SystemExit as request:
+                if not self.is_local:
+                    raise  # this is how submitit leaves a job that it has requeued
+                raise RuntimeError(f"the job called sys.exit({request.code})") from request
+
+    @contextmanager
+    def _device(self, name: str) -> Iterator[torch.device]:
+        """Jobs that run at once hold the lowest free slots, and slots go round the GPUs."""
+        device = resolve_device(name)
+        if device.type != "cuda":
+            yield device
+            return
+        with first_free_slot(self.board.path) as slot:
+            if self.is_local and ":" not in name:
+                device = torch.device("cuda", slot % torch.cuda.device_count())
+            with torch.cuda.device(device):
+                yield device
+
+    @contextmanager
+    def _watching(self) -> Iterator[None]:
+        """End this process once the sweep is cancelled, or has been killed outright."""
+        finished = threading.Event()
+
+        def watch() -> None:
+            while not finished.wait(0.5):
+                if not self.board.is_open():
+                    os._exit(130)
+
+        if os.getpid() != self.sweep_process:
+            threading.Thread(target=watch, daemon=True).start()
+            if self.is_local:
+                _die_with_parent(self.sweep_process)
+        try:
+            yield
+        finally:
+            finished.set()
+
+
+def _die_with_parent(parent: int) -> None:
+    """An idle worker waits for jobs for minutes, so this watch outlives the job."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(130)
+
+    if not any(thread.name == "parent watch" for thread in threading.enumerate()):
+        threading.Thread(target=watch, name="parent watch", daemon=True).start()
+
+
+@contextmanager
+def first_free_slot(folder: Path) -> Iterator[int]:
+    for slot in count():
+        lock = FileLock(folder / f"slot-{slot}.lock")
+        with suppress(Timeout):
+            lock.acquire(blocking=False)
+            break
+    try:
+        yield slot
+    finally:
+        lock.release()
+
+
+@contextmanager
+def _logging_to(path: Path) -> Iterator[None]:
+    handler = logging.FileHandler(path, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+    terminal = logging.StreamHandler()
+    terminal.setLevel(logging.WARNING)
+    handlers, log.handlers = log.handlers, [handler, terminal]
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    except Exception:
+        log.info("The run failed.", exc_info=True)
+        raise
+    finally:
+        log.handlers = handlers
+        with suppress(OSError):
+            handler.close()
+
+
+def describe(job: Job) -> str:
+    result = job.folder.read_result()
+    if result["status"] == "diverged":
+        return f"diverged in task {result['diverged_in_task']}"
+    kind = "validation" if result["split"] == "validation" else "average"
+    seconds = show_seconds(result["seconds"]["total"])
+    return f"{kind} accuracy {result['average_accuracy']:.2f} in {seconds}"

@@ -1,0 +1,1 @@
+"""The minibatch loop, its optimizers, its checkpoints and the memory budget."""
