@@ -8,9 +8,9 @@ from torch import Tensor
 from cl_runner.basics.ranges import Count, NonNegative
 from cl_runner.errors import UserError
 from cl_runner.methods.base import Method, Setup
-from cl_runner.projection.basis import flat, shaped_like
 from cl_runner.projection.gradients import fisher_diagonal
 from cl_runner.projection.network import Network
+from cl_runner.projection.vectors import flat, shaped_like
 from cl_runner.scenarios import Task
 from cl_runner.training.loop import Batch
 

@@ -3,14 +3,14 @@
 import math
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from cl_runner.basics.ranges import Count, Share
 from cl_runner.methods.base import Setup
 from cl_runner.methods.shared.layerwise import Layerwise
-from cl_runner.projection.layers import input_rows
-from cl_runner.projection.subspace import Subspace, input_moments
-from cl_runner.projection.taps import Tap, sees_plain_inputs
+from cl_runner.projection.layerwise.layers import input_rows
+from cl_runner.projection.layerwise.subspace import Subspace, input_moments
+from cl_runner.projection.taps import Tap
 from cl_runner.scenarios import Task
 from cl_runner.training.loop import Batch
 
@@ -18,7 +18,6 @@ from cl_runner.training.loop import Batch
 class GPM(Layerwise):
     static_step = True
     caches_stem = True
-    step_cost = 1.8
     transient = (*Layerwise.transient, "projected_data")
 
     def __init__(
@@ -57,6 +56,6 @@ class GPM(Layerwise):
     def _project_data(self, x: Tensor) -> Tensor | None:
         """A first layer that reads the data itself has the same xP in every epoch."""
         first = self.layers[0]
-        if isinstance(first, nn.Linear) and sees_plain_inputs(self.model, first, x[:8]):
+        if first is self.setup.shortcuts.input_layer(self.model, x):
             return self.subspaces[0](input_rows(first, x.flatten(1)))
         return None

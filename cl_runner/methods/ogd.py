@@ -4,7 +4,6 @@ All three keep the weights from moving along directions that matter to earlier t
 et al.). They differ in where the directions come from.
 """
 
-from collections.abc import Sequence
 from functools import partial
 from typing import ClassVar
 
@@ -14,12 +13,13 @@ from torch import Tensor
 from cl_runner.basics.ranges import Count, NonNegative, Positive
 from cl_runner.errors import UserError
 from cl_runner.methods.base import Method, Setup
-from cl_runner.projection.basis import DenseBasis, Span, flat
-from cl_runner.projection.cf_solvers import Search, SolverName
-from cl_runner.projection.deferred import LARGEST_RESPONSES, Deferred, defer
-from cl_runner.projection.directions import Logits, example_directions, principal_directions
 from cl_runner.projection.gradients import Gradients
 from cl_runner.projection.network import Network
+from cl_runner.projection.span.basis import DenseBasis, Span
+from cl_runner.projection.span.cf_solvers import Search, SolverName
+from cl_runner.projection.span.deferred import LARGEST_RESPONSES, Deferred, defer
+from cl_runner.projection.span.directions import Logits, example_directions, principal_directions
+from cl_runner.projection.vectors import flat
 from cl_runner.scenarios import Task
 from cl_runner.training.loop import Batch, Periodic
 from cl_runner.training.products import fast_products
@@ -73,11 +73,13 @@ class Orthogonal(Method):
         self.span.project(self.network.parameters.values(), self.anchor)
 
     def _deferred(self, task: Task) -> Deferred | None:
-        train = self.setup.train
-        if not len(self.span) or train.momentum or train.epochs < EPOCHS_THAT_REPAY_DEFERRING:
+        shortcuts = self.setup.shortcuts
+        first = shortcuts.input_layer(self.model, task.x)
+        pays = len(self.span) and self.setup.train.epochs >= EPOCHS_THAT_REPAY_DEFERRING
+        if first is None or not (pays and shortcuts.is_plain_sgd):
             return None
         with self.setup.loop.stopwatch.phase("train"), fast_products():
-            return defer(self.span.basis, self.network, task.x)
+            return defer(self.span.basis, self.network, task.x, first)
 
     def _deferred_step(self, deferred: Deferred, batch: Batch) -> Tensor:
         with deferred.corrected(batch.rows):
@@ -112,12 +114,6 @@ class Orthogonal(Method):
         shapes = [parameter.shape for parameter in self.shared_parameters().values()]
         return sum(sum(shape) if len(shape) == 2 else shape.numel() for shape in shapes)
 
-    def _work(self, steps: Sequence[int], of_direction: float, of_basis: float) -> float:
-        """The costs are of projecting one direction once, and of finding it, in plain steps."""
-        projecting = of_direction * self.num_directions / self.project_every
-        training = sum(count * (1 + index * projecting) for index, count in enumerate(steps))
-        return training + (len(steps) - 1) * self.num_directions * of_basis
-
 
 class OGD(Orthogonal):
     """The directions are the gradients of the logits on random examples (Eq. 5)."""
@@ -137,9 +133,6 @@ class OGD(Orthogonal):
     def directions(self, task: Task, generator: torch.Generator) -> Gradients:
         count = self.num_directions
         return example_directions(self.network, task.x, task.y, count, self.logits, generator)
-
-    def work(self, steps: Sequence[int]) -> float:
-        return self._work(steps, of_direction=0.008, of_basis=1)
 
 
 class PCAOGD(Orthogonal):
@@ -162,9 +155,6 @@ class PCAOGD(Orthogonal):
         rows = torch.randperm(len(task), generator=generator)[: self.max_examples]
         x, y = task.x[rows], task.y[rows]
         return principal_directions(self.network, x, y, self.num_directions, generator)
-
-    def work(self, steps: Sequence[int]) -> float:
-        return self._work(steps, of_direction=0.02, of_basis=100)
 
 
 class CFOGD(Orthogonal):
@@ -209,7 +199,3 @@ class CFOGD(Orthogonal):
         directions = solver.solve(partial(loop.resumable, state=solver.state, name="basis"))
         loop.add_curve("basis", solver.losses)
         return directions
-
-    def work(self, steps: Sequence[int]) -> float:
-        iteration = 4 + self.search.batch_size / 40
-        return self._work(steps, of_direction=0.02, of_basis=iteration * self.search.iterations)

@@ -12,7 +12,7 @@ from torch import Tensor
 from cl_runner.basics.ranges import Positive
 from cl_runner.methods.base import Setup
 from cl_runner.methods.shared.layerwise import Layerwise
-from cl_runner.projection.recursive import AlphaRule, projectors
+from cl_runner.projection.layerwise.recursive import AlphaRule, projectors
 from cl_runner.projection.taps import Tap
 from cl_runner.scenarios import Task
 from cl_runner.training.loop import Batch
@@ -20,7 +20,6 @@ from cl_runner.training.loop import Batch
 
 class OWM(Layerwise):
     static_step = True
-    step_cost = 2.5
     transient = (*Layerwise.transient, "applied")
 
     def __init__(

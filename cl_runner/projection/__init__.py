@@ -3,7 +3,7 @@
 The names here are public, and docs/extending.md shows their use. The modules below are not.
 """
 
-from cl_runner.projection.layer_guards import AOP, GPM, OWM
-from cl_runner.projection.span_guards import CFOGD, OGD, PCAOGD
+from cl_runner.projection.layerwise.guards import AOP, GPM, OWM
+from cl_runner.projection.span.guards import CFOGD, OGD, PCAOGD
 
 __all__ = ["AOP", "CFOGD", "GPM", "OGD", "OWM", "PCAOGD"]

@@ -1,6 +1,5 @@
 """What goes into a layer and the gradient that comes back, whose product is its weight gradient."""
 
-import copy
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -30,15 +29,6 @@ def tapping(layers: Iterable[nn.Module]) -> Iterator[dict[nn.Module, list[Tap]]]
         for layer in taps:
             hooks.enter_context(layer.register_forward_hook(record))
         yield taps
-
-
-@torch.no_grad()
-def sees_plain_inputs(model: nn.Module, layer: nn.Module, x: Tensor) -> bool:
-    """Tried on a copy, since dropout shows only in training mode, where BatchNorm would learn."""
-    model, layer = copy.deepcopy((model, layer))
-    with tapping([layer]) as taps:
-        model.train()(x)
-    return len(taps[layer]) == 1 and torch.equal(taps[layer][0].inputs, x.flatten(1))
 
 
 def with_ones(rows: Tensor) -> Tensor:

@@ -3,7 +3,7 @@ import copy
 import pytest
 import torch
 
-from cl_runner.projection.basis import flat
+from cl_runner.projection.vectors import flat
 from tests import oracles
 from tests.support import batches_of, built, learn
 

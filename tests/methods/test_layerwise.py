@@ -7,8 +7,8 @@ from torch import nn
 
 from cl_runner.methods.gpm import GPM
 from cl_runner.methods.owm import OWM
-from cl_runner.projection.basis import flat
-from cl_runner.projection.layers import as_matrix, weights_of
+from cl_runner.projection.layerwise.layers import as_matrix, weights_of
+from cl_runner.projection.vectors import flat
 from tests import oracles
 from tests.support import batches_of, built, learn, with_model
 
@@ -70,10 +70,9 @@ def test_gpm_moves_no_layer_within_its_memory(digits, caplog):
     assert "3.weight, 3.bias" in caplog.text
 
 
-@pytest.mark.parametrize("before", [nn.Identity(), nn.Tanh()])
-def test_gpm_equals_dense_projection_whatever_its_first_layer_reads(before, digits):
+def test_gpm_equals_dense_projection(digits):
     scenario, base = built(*digits, *SMALL.split(), "method=sgd", "execution=traced")
-    method = GPM(with_model(base.setup, nn.Sequential(before, *base.model)), 0.9, 0.8, 50)
+    method = GPM(base.setup, 0.9, 0.8, 50)
     learn(method, scenario.task(0))
     plain, task = copy.deepcopy(method.model).double(), scenario.task(1)
     layers = [layer for layer in plain if isinstance(layer, nn.Linear)]
@@ -89,7 +88,7 @@ def test_gpm_equals_dense_projection_whatever_its_first_layer_reads(before, digi
     learn(method, task)
     ours, expected = flat(method.model.parameters()), flat(plain.parameters())
     assert (ours - expected).norm() < 1e-3 * (expected - start).norm()
-    assert (method.projected_data is not None) == isinstance(before, nn.Identity)
+    assert method.projected_data is not None
 
 
 @pytest.mark.parametrize("features", [0, 700])

@@ -3,7 +3,8 @@ import copy
 import pytest
 import torch
 
-from cl_runner.projection.basis import DenseBasis, flat
+from cl_runner.projection.span.basis import DenseBasis
+from cl_runner.projection.vectors import flat
 from tests import oracles
 from tests.support import batches_of, built, learn
 
@@ -29,7 +30,7 @@ def after_two_tasks(*overrides):
 @pytest.mark.parametrize("name", METHODS)
 def test_training_equals_projecting_each_gradient(name, epochs, execution, digits, monkeypatch):
     monkeypatch.setattr("cl_runner.methods.ogd.STEPS_BETWEEN_REPAYMENTS", 11)
-    monkeypatch.setattr("cl_runner.projection.deferred.CPU_CACHE", 4000)
+    monkeypatch.setattr("cl_runner.projection.span.deferred.CPU_CACHE", 4000)
     settings = f"method={name} train.epochs={epochs} execution={execution}"
     method, task = after_two_tasks(*digits, settings)
     assert (method._deferred(task) is not None) == (epochs == 4)
@@ -55,13 +56,6 @@ def test_weights_do_not_move_in_the_span_and_old_heads_not_at_all(name, settings
     assert (basis @ basis.T - torch.eye(len(basis))).abs().max() < 1e-5
     assert (basis @ moved).norm() < 1e-5 * moved.norm()
     assert torch.equal(method.model[-1].weight[:4], heads)
-
-
-def test_dropout_before_the_first_layer_rules_out_deferring(digits):
-    method, task = after_two_tasks(*digits, "method=ogd train.epochs=4")
-    assert method._deferred(task) is not None
-    method.model[0] = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Dropout(0.5)).eval()
-    assert method._deferred(task) is None
 
 
 @pytest.mark.parametrize("name", METHODS)

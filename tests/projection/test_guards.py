@@ -11,8 +11,8 @@ from torch import nn
 from torch.testing import assert_close
 
 from cl_runner.projection import AOP, CFOGD, GPM, OGD, OWM, PCAOGD
-from cl_runner.projection.basis import flat
-from cl_runner.projection.layers import as_matrix, weights_of
+from cl_runner.projection.layerwise.layers import as_matrix, weights_of
+from cl_runner.projection.vectors import flat
 from tests import oracles
 from tests.projection.networks import MODELS, convolutional, examples, mlp
 from tests.support import job

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from cl_runner.experiment.task_by_task import accuracy
-from cl_runner.projection.basis import flat
+from cl_runner.projection.vectors import flat
 from tests.support import built, learn, run
 
 SMALL = ["method=sgd", "model.depth=1", "model.width=8", "train.epochs=1"]

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from cl_runner.basics.seeds import Seeds
-from cl_runner.projection.basis import flat
+from cl_runner.projection.vectors import flat
 from cl_runner.training.loop import Loop
 from cl_runner.training.optimizer import SGD
 from cl_runner.training.products import fast_products

@@ -9,7 +9,7 @@ from torch import Tensor
 from cl_runner.errors import UserError
 from cl_runner.methods.base import Method, Setup
 from cl_runner.projection.gradients import factored_layers
-from cl_runner.projection.layers import (
+from cl_runner.projection.layerwise.layers import (
     as_matrix,
     as_weights,
     input_rows,
@@ -57,7 +57,8 @@ class Layerwise(Method):
         if task.index == 1 and self.unprotected:
             log.warning("No projector covers %s, so they stay fixed.", ", ".join(self.unprotected))
         network = Network(self.model, self.shared_parameters())
-        self.factored = set(factored_layers(network, task.x[:3]))
+        is_known = self.setup.shortcuts.may_rewrite_step
+        self.factored = set(factored_layers(network, task.x[:3]) if is_known else ())
         self.fit(task)
 
     def step(self, batch: Batch) -> Tensor:

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cl_runner.projection.gradients import Factors, Gradients
+from cl_runner.projection.vectors import add_to, flat
 
 # What is left of a new unit direction after the old ones are removed must be this long to count.
 SMALLEST_RESIDUAL = 1e-3
@@ -134,18 +135,3 @@ class Span:
         else:
             parts = [Factors(d.to(device), h.to(device), bias) for d, h, bias in state["factors"]]
             self.basis = GradientBasis(Gradients(parts), state["whitening"].to(device))
-
-
-def flat(tensors: Iterable[Tensor]) -> Tensor:
-    return torch.cat([tensor.detach().flatten() for tensor in tensors])
-
-
-def shaped_like(parameters: Sequence[Tensor], vector: Tensor) -> list[Tensor]:
-    pieces = vector.split([parameter.numel() for parameter in parameters])
-    return [piece.view(each.shape) for each, piece in zip(parameters, pieces, strict=True)]
-
-
-@torch.no_grad()
-def add_to(parameters: Sequence[Tensor], vector: Tensor, scale: float = 1.0) -> None:
-    for parameter, piece in zip(parameters, shaped_like(parameters, vector), strict=True):
-        parameter.add_(piece, alpha=scale)

@@ -6,9 +6,9 @@ import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 
-from cl_runner.projection.basis import DenseBasis
-from cl_runner.projection.cf_solvers import Search
 from cl_runner.projection.network import Network
+from cl_runner.projection.span.basis import DenseBasis
+from cl_runner.projection.span.cf_solvers import Search
 from tests import oracles
 from tests.projection.networks import MODELS, examples, mlp, network_of
 

@@ -14,9 +14,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cl_runner.projection.basis import DenseBasis
-from cl_runner.projection.directions import sample_rows
 from cl_runner.projection.network import Network
+from cl_runner.projection.span.basis import DenseBasis
+from cl_runner.projection.span.directions import sample_rows
 
 SolverName = Literal["power", "adam"]
 

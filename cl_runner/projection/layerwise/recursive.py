@@ -9,7 +9,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from cl_runner.projection.layers import Layer, input_rows, width_of
+from cl_runner.projection.layerwise.layers import Layer, input_rows, width_of
 
 AlphaRule = Literal["constant", "annealed", "eq10", "released"]
 # From a batch's inputs as rows, and the progress λ that runs from 0 to 1 over each task.

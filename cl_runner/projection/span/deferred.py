@@ -14,10 +14,10 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from cl_runner.projection.basis import DenseBasis, GradientBasis, add_to, flat
 from cl_runner.projection.gradients import factored_layers
 from cl_runner.projection.network import Network
-from cl_runner.projection.taps import sees_plain_inputs
+from cl_runner.projection.span.basis import DenseBasis, GradientBasis
+from cl_runner.projection.vectors import add_to, flat
 
 LARGEST_RESPONSES = 2**30  # bytes
 CPU_CACHE = 2**19  # bytes
@@ -125,12 +125,15 @@ class DeferredFirstLayer(Deferred):
         self.owed.zero_()
 
 
-def defer(basis: DenseBasis | GradientBasis, network: Network, x: Tensor) -> Deferred | None:
-    """None where the model does not allow it, or the first layer's responses would be too many."""
+def defer(
+    basis: DenseBasis | GradientBasis, network: Network, x: Tensor, input_layer: nn.Linear
+) -> Deferred | None:
+    """None where the model does not allow it, or the first layer's responses would be too many.
+
+    The caller vouches that `input_layer` reads `x` unchanged, and that every pass is alike.
+    """
     layers, parameters = factored_layers(network, x[:3]), list(network.parameters.values())
-    if not (layers and layers[0].weight is parameters[0]):
-        return None
-    if not sees_plain_inputs(network.model, layers[0], x[:8]):
+    if not (layers and layers[0] is input_layer and input_layer.weight is parameters[0]):
         return None
     room = LARGEST_RESPONSES // (len(x) * x.element_size())  # in numbers for each example
     if isinstance(basis, DenseBasis):

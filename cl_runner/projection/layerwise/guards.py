@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from cl_runner.projection.guard import Guard, require_choice, require_positive
-from cl_runner.projection.layers import as_matrix, as_weights, layers_of, weights_of
-from cl_runner.projection.recursive import AlphaRule, projectors
-from cl_runner.projection.subspace import Subspace, input_moments
+from cl_runner.projection.layerwise.layers import as_matrix, as_weights, layers_of, weights_of
+from cl_runner.projection.layerwise.recursive import AlphaRule, projectors
+from cl_runner.projection.layerwise.subspace import Subspace, input_moments
 from cl_runner.projection.taps import tapping
 
 

@@ -4,9 +4,9 @@ import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 
-from cl_runner.projection.layers import as_matrix, input_rows, weights_of
-from cl_runner.projection.recursive import projectors
-from cl_runner.projection.subspace import Subspace
+from cl_runner.projection.layerwise.layers import as_matrix, input_rows, weights_of
+from cl_runner.projection.layerwise.recursive import projectors
+from cl_runner.projection.layerwise.subspace import Subspace
 from tests import oracles
 
 START = torch.tensor(0.0)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from cl_runner.projection.layers import Layer, input_rows, width_of
+from cl_runner.projection.layerwise.layers import Layer, input_rows, width_of
 from cl_runner.projection.taps import tapping
 
 EXAMPLES_AT_ONCE = 50  # a convolution turns each into hundreds of patches

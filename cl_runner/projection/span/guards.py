@@ -7,12 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cl_runner.projection.basis import DenseBasis, Span, flat
-from cl_runner.projection.cf_solvers import Search, SolverName
-from cl_runner.projection.directions import Logits, example_directions, principal_directions
 from cl_runner.projection.gradients import Gradients
 from cl_runner.projection.guard import Guard, require_choice, require_positive
 from cl_runner.projection.network import Network
+from cl_runner.projection.span.basis import DenseBasis, Span
+from cl_runner.projection.span.cf_solvers import Search, SolverName
+from cl_runner.projection.span.directions import Logits, example_directions, principal_directions
+from cl_runner.projection.vectors import flat
 
 
 class SpanGuard(Guard):

@@ -2,9 +2,13 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from cl_runner.projection.basis import DenseBasis, Span
-from cl_runner.projection.directions import example_directions, principal_directions, sample_rows
 from cl_runner.projection.gradients import fisher_diagonal
+from cl_runner.projection.span.basis import DenseBasis, Span
+from cl_runner.projection.span.directions import (
+    example_directions,
+    principal_directions,
+    sample_rows,
+)
 from tests import oracles
 from tests.projection.networks import MODELS, examples, mlp, network_of
 

@@ -1,0 +1,1 @@
+"""Projections that treat all the protected weights as one vector: the OGD family."""
