@@ -7,7 +7,8 @@ from functools import cached_property
 
 from cl_runner.report.naming import Naming, belongs_to_method, file_name, show, variant
 from cl_runner.report.placement import is_stand_in
-from cl_runner.report.records import DATA_SIZE, Group, partition
+from cl_runner.report.records import Group, partition
+from cl_runner.runs.records import DATA_SIZE
 
 _DATA_KEYS = ("dataset.name", "fingerprints.dataset", DATA_SIZE)
 _TASK_KEYS = {"scenario.name", "scenario.classes_per_task", "scenario.num_tasks"}

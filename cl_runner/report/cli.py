@@ -9,17 +9,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from cl_runner.errors import UserError
-from cl_runner.report import packs
 from cl_runner.report.beyond import BEYOND, challenges
 from cl_runner.report.document import Section, Table, printable
 from cl_runner.report.formats import as_text
-from cl_runner.report.loading import Problem, divergences, load_runs
 from cl_runner.report.measures import MEASURES
 from cl_runner.report.papers import published_items
 from cl_runner.report.records import Group, group_runs
 from cl_runner.report.sections import Choices, build_sections
 from cl_runner.report.verdicts import JUDGED, Comparison, Verdict, compare
 from cl_runner.report.writing import PAGE, write_report
+from cl_runner.runs import packs
+from cl_runner.runs.reading import Problem, divergences, read_runs
 
 _MOST_ROWS_PRINTED = 30
 
@@ -71,7 +71,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _run(options: argparse.Namespace, command: str) -> int:
-    runs, problems = load_runs(options.sources)
+    runs, problems = read_runs(options.sources)
     where = ", ".join(map(str, options.sources))
     if not runs and not problems:
         raise UserError(f"no runs in {where}. Name the output_dir of cl-runner, or a pack.")
@@ -94,8 +94,8 @@ def _pack(path: Path, groups: list[Group], problems: list[Problem]) -> None:
     runs = [run for group in groups for run in group.runs]
     for problem in problems:
         print(printable(f"Not packed, {problem.kind}: {problem.origin} ({problem.reason})"))
-    packs.write_pack(path, runs)
-    print(printable(f"Runs packed into {path}: {len(runs)}"))
+    added = packs.add_to_pack(path, runs)
+    print(printable(f"Runs added to {path}: {added}. Already there: {len(runs) - added}."))
 
 
 def _report(

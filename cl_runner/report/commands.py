@@ -2,39 +2,17 @@
 
 import shlex
 from collections.abc import Iterable
-from pathlib import PurePath
 
 from cl_runner.report.records import Group, partition
+from cl_runner.runs.records import override_key
 
-_MACHINE_KEYS = ("data_dir", "output_dir")
 _HOW_NOT_WHAT = ("seed", "device", "threads", "execution", "checkpoint_seconds", "dry_run")
 
 Sweep = dict[str, tuple[str, ...]]  # the values of each override, by what precedes them
 
 
-def override_key(override: str) -> str:
-    return override.partition("=")[0].lstrip("+~")
-
-
-def portable(overrides: Iterable[str]) -> list[str]:
-    """Without what places a run on one machine. Of an input's path the last name stays."""
-    kept = []
-    for override in filter(_leaves_the_machine_open, overrides):
-        key, _, value = override.partition("=")
-        path = value.strip("'\"")
-        if override_key(override) == "dataset.path" or path.startswith(("/", "~")):
-            override = f"{key}={value.replace(path, PurePath(path).name)}"
-        kept.append(override)
-    return kept
-
-
-def _leaves_the_machine_open(override: str) -> bool:
-    key = override_key(override)
-    return key not in _MACHINE_KEYS and not key.startswith(("hydra.", "hydra/"))
-
-
 def deciding_overrides(group: Group) -> list[str]:
-    overrides = filter(_leaves_the_machine_open, group.runs[0].overrides)
+    overrides = group.runs[0].overrides
     return [override for override in overrides if override_key(override) not in _HOW_NOT_WHAT]
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean
 
-from cl_runner.report.records import Run, is_number
 from cl_runner.report.stats import Summary
+from cl_runner.runs.records import Run, is_number
 
 Reader = Callable[[Run], float | None]
 

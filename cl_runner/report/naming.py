@@ -6,7 +6,8 @@ import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from cl_runner.report.records import Group, is_number, partition
+from cl_runner.report.records import Group, partition
+from cl_runner.runs.records import is_number
 
 METHOD_ORDER = (
     *("sgd", "ogd", "pca_ogd", "cf_ogd", "owm", "aop", "gpm", "rls", "ewc", "agem", "lwf", "imm"),

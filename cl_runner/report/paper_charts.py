@@ -9,9 +9,10 @@ from cl_runner.report.measures import MEASURES
 from cl_runner.report.naming import Naming, file_name, raw_data_notes, show
 from cl_runner.report.paper_tables import LABEL_MARK, label_notes, representatives
 from cl_runner.report.papers import Item, PublishedCell, published_items
-from cl_runner.report.records import is_number, partition
+from cl_runner.report.records import partition
 from cl_runner.report.task_charts import BAND_NOTE, BAR_NOTE
 from cl_runner.report.verdicts import Comparison
+from cl_runner.runs.records import is_number
 
 Figure = Mapping[str, Any]
 Lines = dict[str, list[Comparison]]  # by label

@@ -10,8 +10,8 @@ from typing import Any
 import yaml
 
 from cl_runner.report.measures import MEASURES, Reader, accuracy_after
-from cl_runner.report.records import Settings
 from cl_runner.report.stats import Summary
+from cl_runner.runs.records import FlatConfig
 
 _PAPERS = ("cfogd", "aop")
 
@@ -28,8 +28,8 @@ class PublishedCell:
     metric: str = field(compare=False, repr=False)
     task: int | None = field(compare=False, repr=False)
     read: Reader = field(compare=False, repr=False)
-    where: Settings = field(compare=False, repr=False)
-    rules: Sequence[Mapping[str, Settings]] = field(compare=False, repr=False)
+    where: FlatConfig = field(compare=False, repr=False)
+    rules: Sequence[Mapping[str, FlatConfig]] = field(compare=False, repr=False)
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,9 @@ from typing import Any
 
 from cl_runner.report.naming import show
 from cl_runner.report.papers import PublishedCell, all_published_cells, published_file
-from cl_runner.report.records import Settings, is_number, partition
+from cl_runner.report.records import partition
 from cl_runner.runs import deciding_settings
+from cl_runner.runs.records import FlatConfig, is_number
 
 # Less of these than the paper has is a shortened protocol, rather than another one.
 _AMOUNTS = (
@@ -38,7 +39,7 @@ def published_cells(
     return place(deciding_settings(config), data or {})
 
 
-def place(settings: Settings, data: Mapping[str, Any]) -> list[Placement]:
+def place(settings: FlatConfig, data: Mapping[str, Any]) -> list[Placement]:
     if settings.get("tune"):
         return []
     placements = []
@@ -58,11 +59,11 @@ def place(settings: Settings, data: Mapping[str, Any]) -> list[Placement]:
 
 
 def rival_labels(
-    cell: PublishedCell, settings: Settings, data: Mapping[str, Any]
+    cell: PublishedCell, settings: FlatConfig, data: Mapping[str, Any]
 ) -> tuple[str, ...] | None:
     """How a setting of any method departs from a cell's problem. None if it is on another one."""
 
-    def binding(demands: Settings) -> Settings:
+    def binding(demands: FlatConfig) -> FlatConfig:
         return {key: each for key, each in demands.items() if not key.startswith(_FREE_TO_RIVALS)}
 
     if not _fits(settings, binding(cell.where)):
@@ -83,7 +84,7 @@ def _cells_by_method() -> dict[Any, list[list[PublishedCell]]]:
     return partition(alike.values(), lambda cells: cells[0].method)
 
 
-def _demands(cell: PublishedCell, settings: Settings, part: str) -> dict[str, Any]:
+def _demands(cell: PublishedCell, settings: FlatConfig, part: str) -> dict[str, Any]:
     """Later rules take the place of earlier ones."""
     demands: dict[str, Any] = {}
     for rule in cell.rules:
@@ -92,7 +93,7 @@ def _demands(cell: PublishedCell, settings: Settings, part: str) -> dict[str, An
     return demands
 
 
-def _fits(settings: Settings, demands: Settings) -> bool:
+def _fits(settings: FlatConfig, demands: FlatConfig) -> bool:
     return all(_meets(settings.get(key), demand) for key, demand in demands.items())
 
 
@@ -107,7 +108,7 @@ def _meets(value: Any, demand: Any) -> bool:
     return value == demand
 
 
-def _protocol_labels(settings: Settings, fixed: Settings) -> Iterator[str]:
+def _protocol_labels(settings: FlatConfig, fixed: FlatConfig) -> Iterator[str]:
     for key, demand in (_all_tasks(settings) | dict(fixed)).items():
         value = settings.get(key)
         if _meets(value, demand):
@@ -119,7 +120,7 @@ def _protocol_labels(settings: Settings, fixed: Settings) -> Iterator[str]:
         yield f"{kind}: {key}={show(value)} (paper {show(paper)})"
 
 
-def _all_tasks(settings: Settings) -> dict[str, Any]:
+def _all_tasks(settings: FlatConfig) -> dict[str, Any]:
     """Both papers split a data set into as many tasks as its classes give."""
     per_task = settings.get("scenario.classes_per_task")
     if per_task is None:
@@ -129,7 +130,7 @@ def _all_tasks(settings: Settings) -> dict[str, Any]:
 
 
 def _other_labels(
-    cell: PublishedCell, settings: Settings, data: Mapping[str, Any]
+    cell: PublishedCell, settings: FlatConfig, data: Mapping[str, Any]
 ) -> Iterator[str]:
     dataset = settings["dataset.name"]
     if dataset.endswith("_features") or "dataset.backbone" in settings:

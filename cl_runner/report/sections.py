@@ -10,7 +10,6 @@ from cl_runner.report.benchmarks import Benchmark, split_by_benchmark
 from cl_runner.report.beyond import BEYOND, beyond_sections
 from cl_runner.report.commands import sweep_commands
 from cl_runner.report.document import Cell, Section, Table
-from cl_runner.report.loading import Problem
 from cl_runner.report.measures import MEASURES
 from cl_runner.report.paper_charts import paper_charts
 from cl_runner.report.paper_tables import comparison_table, layout_table, tally_table
@@ -20,6 +19,7 @@ from cl_runner.report.sweep_charts import sweep_charts, sweep_heatmap
 from cl_runner.report.task_charts import task_charts
 from cl_runner.report.tuning import best_settings_table
 from cl_runner.report.verdicts import Comparison
+from cl_runner.runs.reading import Problem
 
 _USUAL_REFERENCE = "sgd"
 

@@ -9,9 +9,10 @@ from cl_runner.report.document import Chart, Curves, Heatmap, Series
 from cl_runner.report.heatmaps import axis_values, heatmap
 from cl_runner.report.measures import Measure
 from cl_runner.report.naming import Naming, belongs_to_method, file_name, show
-from cl_runner.report.records import Group, is_number, partition
+from cl_runner.report.records import Group, partition
 from cl_runner.report.stats import Summary
 from cl_runner.report.task_charts import BAND_NOTE
+from cl_runner.runs.records import is_number
 
 _MOST_PANELS = 24
 _MOST_LINES_A_METHOD = 6  # there are no more dashes

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 from cl_runner.report.benchmark_tables import seeds_cell
 from cl_runner.report.benchmarks import Benchmark
-from cl_runner.report.commands import deciding_overrides, override_key
+from cl_runner.report.commands import deciding_overrides
 from cl_runner.report.document import MISSING, Cell, Table, number_cell
 from cl_runner.report.measures import Measure
 from cl_runner.report.naming import marked_method, raw_data_notes
 from cl_runner.report.records import Group, partition
+from cl_runner.runs.records import override_key
 
 
 def best_settings_table(benchmark: Benchmark, measure: Measure) -> Table:

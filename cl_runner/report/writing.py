@@ -9,8 +9,8 @@ from cl_runner.report.latex import as_latex, latex_document
 from cl_runner.report.measures import MEASURES
 from cl_runner.report.naming import show
 from cl_runner.report.page import as_page
-from cl_runner.report.records import Run, is_number
 from cl_runner.report.styles import method_styles
+from cl_runner.runs.records import Run, is_number
 
 PAGE = "index.html"
 _LISTING = ".written"  # so that the next report removes stale files, and only its own

@@ -5,8 +5,9 @@ import pytest
 from cl_runner.report.beyond import challenges
 from cl_runner.report.papers import published_items
 from cl_runner.report.placement import published_cells
-from cl_runner.report.records import Run, group_runs
+from cl_runner.report.records import group_runs
 from cl_runner.runs import FORMAT_VERSION, deciding_settings
+from cl_runner.runs.records import Run
 from tests.support import ROOT, job, jobs
 
 

@@ -5,8 +5,8 @@ import itertools
 import pytest
 
 from cl_runner.report.commands import sweep_commands
-from cl_runner.report.loading import load_runs
 from cl_runner.report.records import group_runs
+from cl_runner.runs.reading import read_runs
 from tests.report.made_up import CF_OGD, MNIST_SIZES, write_run, write_seeds
 
 SUMMARY = "2_classes"
@@ -112,7 +112,7 @@ def test_a_grid_has_one_command_and_a_stray_run_another(runs):
     for method, width in itertools.product(("ogd", "sgd"), (20, 40)):
         write_seeds(runs, {"method.name": method, "model.width": width}, [80, 80])
     write_run(runs, {"train.lr": 1}, overrides=["train.lr=1", "device=cpu", "dataset.path='é b'"])
-    groups = sorted(group_runs(load_runs([runs])[0]), key=lambda group: group.runs[0].overrides)
+    groups = sorted(group_runs(read_runs([runs])[0]), key=lambda group: group.runs[0].overrides)
     assert sweep_commands(groups) == [
         "cl-runner method=ogd,sgd model.width=20,40 seed=0,1",
         """cl-runner train.lr=1 'dataset.path='"'"'é b'"'"'' seed=0""",

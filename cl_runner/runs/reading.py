@@ -1,15 +1,17 @@
 """Finding and reading runs. What cannot be used is listed with its reason."""
 
+import hashlib
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cl_runner.errors import UserError
-from cl_runner.report import packs
-from cl_runner.report.records import NewerFormat, Run, check_version
-from cl_runner.runs import CONFIG, LOG, MATRIX, RESULT, RunFolder, deciding_settings
+from cl_runner.runs import packs
+from cl_runner.runs.folders import CONFIG, LOG, MATRIX, RESULT, RunFolder
+from cl_runner.runs.identity import deciding_settings
+from cl_runner.runs.records import NewerFormat, Run, check_version
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,7 @@ class Problem:
     identity: str | None = None  # of an unfinished run, which may be finished elsewhere
 
 
-def load_runs(sources: Sequence[Path]) -> tuple[list[Run], list[Problem]]:
+def read_runs(sources: Sequence[Path]) -> tuple[list[Run], list[Problem]]:
     """The finished runs in folders and packs, each once, and the runs that give no figures."""
     runs: dict[tuple[str, int], Run] = {}
     problems: list[Problem] = []
@@ -28,9 +30,27 @@ def load_runs(sources: Sequence[Path]) -> tuple[list[Run], list[Problem]]:
         if isinstance(found, Problem):
             problems.append(found)
         else:
-            runs.setdefault((found.group_key, found.seed), found)
+            key = found.group_key, found.seed
+            first = runs.setdefault(key, found)
+            if first is not found:
+                kept = found if found.folder and not first.folder else first
+                runs[key] = replace(kept, asked=max(first.asked, found.asked))
     finished = {json.dumps(run.settings, sort_keys=True) for run in runs.values()}
     return list(runs.values()), [each for each in problems if each.identity not in finished]
+
+
+def read_run(path: Path) -> Run:
+    """Raises OSError or ValueError where the folder holds no finished, sound run."""
+    folder = RunFolder(path)
+    result = folder.read_result()
+    check_version(result)
+    config = folder.read_config()
+    name = place = None
+    match config:
+        case {"dataset": {"path": str(data)}}:
+            name, place = Path(data).name, hashlib.sha256(os.fsencode(data)).hexdigest()[:16]
+    settings, matrix = deciding_settings(config), folder.read_matrix()
+    return Run(str(path), settings, matrix, result, name, place, folder.read_asked(), path)
 
 
 def divergences(runs: Iterable[Run]) -> list[Problem]:
@@ -78,22 +98,15 @@ def _read_tree(root: Path, visited: set[Path]) -> Iterator[Run | Problem]:
 
 
 def _read_folder(path: Path, finished: bool) -> Run | Problem:
-    folder = RunFolder(path)
     try:
-        if not finished:
-            settings = deciding_settings(folder.read_config())
-            reason = f"{settings.get('method.name')}, seed {settings.get('seed')}; see its {LOG}"
-            identity = json.dumps(settings, sort_keys=True, default=str)
-            return Problem(str(path), "unfinished", reason, identity)
-        result = folder.read_result()
-        check_version(result)
-        config = folder.read_config()
-        dataset = config.get("dataset")
-        data_path = dataset.get("path") if isinstance(dataset, dict) else None
-        data_file = Path(str(data_path)).name if data_path else None
-        return Run(str(path), deciding_settings(config), folder.read_matrix(), result, data_file)
+        if finished:
+            return read_run(path)
+        settings = deciding_settings(RunFolder(path).read_config())
     except (OSError, ValueError) as error:
         return _problem(str(path), error)
+    reason = f"{settings.get('method.name')}, seed {settings.get('seed')}; see its {LOG}"
+    identity = json.dumps(settings, sort_keys=True, default=str)
+    return Problem(str(path), "unfinished", reason, identity)
 
 
 def _read_pack(path: Path) -> Iterator[Run | Problem]:

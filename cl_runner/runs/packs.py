@@ -1,0 +1,73 @@
+"""Many runs in one text file, a run a line, fit to be kept under version control."""
+
+import json
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path, PurePath
+from typing import Any
+
+from filelock import FileLock
+
+from cl_runner.basics.files import replacing
+from cl_runner.errors import UserError
+from cl_runner.runs.records import Run, override_key
+
+SUFFIX = ".runs.jsonl"
+_OPTIONAL = ("data_file", "data_place", "asked")
+
+
+def add_to_pack(path: Path, runs: Collection[Run]) -> int:
+    """Append the runs that the pack lacks, and return their number.
+
+    Its lines stay as they are, readable or not, but for a later time at which a run was asked for.
+    """
+    if not path.name.endswith(SUFFIX):
+        raise UserError(f"{path} would not be found again: a pack's name ends in {SUFFIX}.")
+    if not runs:
+        raise UserError("there is no finished run to pack.")
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    new = {(run.group_key, run.seed): run for run in runs}
+    with FileLock(path.with_name(f".{path.name}.lock")):
+        lines = path.read_bytes().splitlines() if path.exists() else []
+        for number, line in enumerate(lines):
+            with suppress(ValueError):
+                packed = unpack_line(line, "")
+                asked = new.pop((packed.group_key, packed.seed), packed).asked
+                if asked > packed.asked:
+                    lines[number] = _line(json.loads(line) | {"asked": asked})
+        lines += [_line(_record(new[key])) for key in sorted(new)]
+        with replacing(path) as file:
+            file.writelines(line + b"\n" for line in lines)
+    return len(new)
+
+
+def unpack_line(line: bytes, origin: str) -> Run:
+    """Raises ValueError on a damaged line."""
+    try:
+        record = json.loads(line)
+    except ValueError as error:
+        raise ValueError("the line is not valid JSON") from error
+    match record:
+        case {"settings": dict(settings), "matrix": list(matrix), "result": dict(result)}:
+            name, place, asked = (str(record.get(key) or "") for key in _OPTIONAL)
+            return Run(origin, settings, matrix, result, name or None, place or None, asked)
+    raise ValueError("the line is not a run")
+
+
+def _record(run: Run) -> dict[str, Any]:
+    result = {**run.result, "overrides": list(map(_without_folders, run.overrides))}
+    known = {key: getattr(run, key) for key in _OPTIONAL if getattr(run, key)}
+    return {"settings": run.settings, "matrix": run.matrix, "result": result, **known}
+
+
+def _line(record: dict[str, Any]) -> bytes:
+    return json.dumps(record, sort_keys=True, separators=(",", ":")).encode()
+
+
+def _without_folders(override: str) -> str:
+    key, _, value = override.partition("=")
+    path = value.strip("'\"")
+    if override_key(override) == "dataset.path" or path.startswith(("/", "~")):
+        return f"{key}={value.replace(path, PurePath(path).name)}"
+    return override

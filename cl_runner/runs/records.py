@@ -1,0 +1,137 @@
+"""A finished run as it is read back, from a folder or a pack."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from cl_runner.runs import metrics
+from cl_runner.runs.folders import FORMAT_VERSION, Matrix
+
+FlatConfig = Mapping[str, Any]  # by dotted key
+
+# No key of the config, but stand-in data under an official name must not be averaged with the real.
+DATA_SIZE = "data.train_examples"
+_MACHINE_KEYS = ("data_dir", "output_dir", "hydra.", "hydra/")
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Raises ValueError where the parts do not make a run, so that later code can trust them."""
+
+    origin: str
+    settings: FlatConfig
+    matrix: Matrix
+    result: Mapping[str, Any]
+    data_file: str | None = None  # the name of a user's data
+    data_place: str | None = None  # a digest of their path, which tells apart files of one name
+    asked: str = ""  # when a command last asked for this run
+    folder: Path | None = None
+
+    def __post_init__(self) -> None:
+        check_version(self.result)
+        self._check_settings()
+        self._check_result()
+        if self.done:
+            self._check_accuracies()
+
+    @property
+    def done(self) -> bool:
+        return self.result["status"] == "done"
+
+    @property
+    def seed(self) -> int:
+        return self.settings["seed"]
+
+    @property
+    def data(self) -> Mapping[str, Any]:
+        return self.result.get("data") or {}
+
+    @property
+    def overrides(self) -> list[str]:
+        """As typed, less those that say where the run was computed and stored."""
+        typed = self.result.get("overrides") or []
+        return [each for each in typed if not override_key(each).startswith(_MACHINE_KEYS)]
+
+    @cached_property
+    def shared_settings(self) -> FlatConfig:
+        """What the runs of one group have in common."""
+        settings = {**self.settings, DATA_SIZE: self.data.get("train_examples"), "seed": None}
+        return {key: value for key, value in settings.items() if value is not None}
+
+    @cached_property
+    def group_key(self) -> str:
+        return json.dumps(self.shared_settings, sort_keys=True)
+
+    def _check_settings(self) -> None:
+        for key in ("method.name", "dataset.name", "scenario.name"):
+            if not isinstance(self.settings.get(key), str):
+                raise ValueError(f"the config has no {key}")
+        if not isinstance(self.settings.get("seed"), int):
+            raise ValueError("the config has no seed")
+        try:
+            json.dumps(self.settings, sort_keys=True)
+        except TypeError as error:
+            raise ValueError("the config holds a value that no run writes") from error
+
+    def _check_result(self) -> None:
+        if self.result.get("status") not in ("done", "diverged"):
+            raise ValueError("the result has no status")
+        kinds = {
+            **dict.fromkeys(("data", "seconds", "higher_order"), dict),
+            **dict.fromkeys(("overrides", "test_sizes"), list),
+        }
+        for key, kind in kinds.items():
+            if not isinstance(self.result.get(key), kind | None):
+                raise ValueError(f"the result's {key} has the wrong type")
+        if not all(isinstance(override, str) for override in self.result.get("overrides") or []):
+            raise ValueError("the result's overrides are not text")
+        keys = ("forgetting", "backward_transfer", "state_bytes", "parameters")
+        numbers = {key: self.result.get(key) for key in keys} | (self.result.get("seconds") or {})
+        numbers |= {key: self.data.get(key) for key in ("train_examples", "test_examples")}
+        for key, value in numbers.items():
+            if value is not None and not is_number(value):
+                raise ValueError(f"the result's {key} is not a number")
+        if (self.result.get("split") == "validation") != bool(self.settings.get("tune")):
+            raise ValueError("the result's split contradicts the config's tune")
+
+    def _check_accuracies(self) -> None:
+        for key in ("average_accuracy", "overall_accuracy"):
+            if not _is_percentage(self.result.get(key)):
+                raise ValueError(f"the result's {key} is not a percentage")
+        if not self.matrix or len(self.matrix) != len(self.result.get("test_sizes") or []):
+            raise ValueError("the accuracy matrix does not have a row for each task")
+        for task, row in enumerate(self.matrix, 1):
+            if not isinstance(row, list) or len(row) != task or not all(map(_is_percentage, row)):
+                raise ValueError(f"row {task} of the accuracy matrix is not {task} percentages")
+        for metric in (metrics.average_accuracy, metrics.forgetting, metrics.backward_transfer):
+            stated, computed = self.result.get(metric.__name__), metric(self.matrix)
+            if stated is not None and (computed is None or abs(stated - computed) > 1e-6):
+                raise ValueError(f"the accuracy matrix contradicts the result's {metric.__name__}")
+
+
+class NewerFormat(ValueError):
+    """The run may be sound, but its files need not mean what this version takes them to mean."""
+
+
+def check_version(result: Mapping[str, Any]) -> None:
+    version = result.get("format_version")
+    if not isinstance(version, int):
+        raise ValueError("the result has no format_version")
+    if version > FORMAT_VERSION:
+        raise NewerFormat(f"format {version}, where this cl_runner reads up to {FORMAT_VERSION}")
+
+
+def override_key(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _is_percentage(value: Any) -> bool:
+    return is_number(value) and 0 <= value <= 100
