@@ -2,9 +2,17 @@ import numpy as np
 import pytest
 import torch
 
+from scripts import revisions
 from tests.support import SAMPLE
 
 torch.set_num_threads(1)
+
+
+def pytest_terminal_summary(terminalreporter, exitstatus):
+    if exitstatus and revisions.LIST.read_text() != revisions.current():
+        terminalreporter.write_line(
+            "A built-in file has changed, and run ids with it: make revisions"
+        )
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ from cl_runner.errors import UserError
 from cl_runner.experiment.inputs import dataset_of, scenario_of
 from cl_runner.experiment.parts import construct
 from cl_runner.experiment.settings import Settings
-from cl_runner.methods import Method, Setup
+from cl_runner.methods.base import SURROUNDINGS, Method, Setup
 from cl_runner.models.parts import head_of
 from cl_runner.scenarios import Scenario
 from cl_runner.training.budget import Budget
@@ -65,7 +65,10 @@ def build(
         ),
     )
     seeds.seed_globally("method")
-    return scenario, construct(settings.method, setup)
+    method = construct(settings.method, setup)
+    if not setup.shortcuts.may_rewrite_step:
+        loop.users_objects, loop.outside = method, SURROUNDINGS
+    return scenario, method
 
 
 def _new_model(
@@ -104,4 +107,4 @@ def _check_outputs(model: nn.Module, x: torch.Tensor, num_outputs: int) -> None:
 
 
 def _is_ours(settings: Settings, section: str) -> bool:
-    return settings.fingerprints.get(section) is None
+    return not (settings.fingerprints.get(section) or settings.fingerprints.get(f"{section}_code"))

@@ -1,24 +1,138 @@
-"""What decides a run's result and is in none of its settings."""
+"""What decides a run's result and is in none of its settings: the data, and the code.
+
+revisions.json lists the digest and the revision of each built-in file. A file that it knows enters
+a run's identity by its revision, and only from the second on, so an upgrade keeps the runs whose
+results it leaves alone. A user's file, or an edited built-in one, enters by its digest.
+"""
 
 import hashlib
-import inspect
+import json
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from pathlib import Path
 from typing import Any
 
+from cl_runner.data.digests import file_digest
+from cl_runner.errors import UserError
+from cl_runner.experiment import sources
 from cl_runner.experiment.inputs import input_fingerprints
+from cl_runner.experiment.parts import targets
+from cl_runner.experiment.sources import SourceFile
+from cl_runner.methods import Method
+from cl_runner.runs.released import released_fingerprint
+
+REVISIONS = Path(__file__).with_name("revisions.json")
+SECTIONS = ("method", "model", "scenario", "dataset")
+# A setting that names such a file counts by the file's content.
+WEIGHTS_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".npy", ".npz")
 
 
 def fingerprints(config: Mapping[str, Any]) -> dict[str, str | None]:
-    return input_fingerprints(config) | {
-        section: _code_fingerprint(pkgutil.resolve_name(config[section]["_target_"]))
-        for section in ("method", "model")
-    }
+    sources.forget_edited_modules()
+    found = _code_fingerprints(config)
+    # Tracing repeats what the code did once, which is right only if its author's word holds.
+    execution, method = config["execution"], pkgutil.resolve_name(config["method"]["_target_"])
+    may_trace = execution != "eager" and method.static_step
+    if may_trace and (execution != "auto" if found["model_code"] else found["method_code"]):
+        found["execution"] = "traced"
+    else:
+        for section in ("method", "model"):
+            found |= _as_released(config, section, found[f"{section}_code"])
+    return input_fingerprints(config) | {key: value for key, value in found.items() if value}
 
 
-def _code_fingerprint(target: Any) -> str | None:
-    """Of a user's file, so that a run of its earlier version is not taken for a finished one."""
-    if target.__module__.partition(".")[0] in ("cl_runner", "torch"):
-        return None
-    source = inspect.getsource(inspect.getmodule(target) or target)
-    return hashlib.sha256(source.encode()).hexdigest()[:16]
+def require_planned_code(config: Mapping[str, Any]) -> None:
+    """A worker imports the code later than its sweep did, and may find it edited."""
+
+    def is_as_planned() -> bool:
+        planned, found = config["fingerprints"], _code_fingerprints(config)
+        return all(
+            planned.get(key) == value
+            or (
+                key.removesuffix("_code") in ("method", "model")
+                and planned.get(key.removesuffix("_code"))
+            )
+            for key, value in found.items()
+        )
+
+    if not is_as_planned():
+        sources.forget_edited_modules()
+        if not is_as_planned():
+            raise UserError("The code was edited after the sweep began. Repeat the command.")
+
+
+def _code_fingerprints(config: Mapping[str, Any]) -> dict[str, str | None]:
+    shared = sources.imported_files("cl_runner.experiment.task_by_task")
+    found, used = {"runner_code": _digest(_unknown(shared))}, set(shared)
+    for section in SECTIONS:
+        parts = []
+        for name in targets(config[section]):
+            target = pkgutil.resolve_name(name)
+            files = sources.imported_files(target.__module__)
+            used.update(files)
+            parts += _unknown(set(files) - set(shared))
+            if not files and target.__module__.partition(".")[0] not in sources.LIBRARIES:
+                parts.append(sources.notebook_digest(target))
+            if parts or not target.__module__.startswith("cl_runner."):
+                parts.append(target.__qualname__)
+        weights = map(file_digest, _files_named(config[section])) if parts else ()
+        found[f"{section}_code"] = _digest([*parts, *weights])
+    revised = {f"{name} {number}" for name, number in map(_revision, used) if number > 1}
+    return found | {"revision": ", ".join(sorted(revised)) or None}
+
+
+def _unknown(files: Iterable[SourceFile]) -> list[str]:
+    """A user's file counts with the files that its names come from."""
+
+    def linked(file: SourceFile) -> str:
+        origins = [(name, sources.imported_files(module)[0]) for name, module in file.imports]
+        links = sorted((name, each.digest) for name, each in origins if not each.is_built_in)
+        return sources.digest(file.digest, links)
+
+    return sorted(linked(file) for file in files if not _revision(file)[1])
+
+
+def _digest(parts: list[str]) -> str | None:
+    return sources.digest(*parts) if parts else None
+
+
+def _revision(file: SourceFile) -> tuple[str, int]:
+    """0 for a file that is not known."""
+    if file.is_built_in and file.digest in _known():
+        return _known()[file.digest]
+    return "", 0
+
+
+@cache
+def _known() -> dict[str, tuple[str, int]]:
+    listed = json.loads(REVISIONS.read_text())
+    return {digest: (name.rpartition(".")[2], number) for name, (digest, number) in listed.items()}
+
+
+def _files_named(value: Any) -> Iterator[Path]:
+    if isinstance(value, str) and value.endswith(WEIGHTS_SUFFIXES):
+        yield from filter(Path.is_file, [Path(value).expanduser()])
+    elif isinstance(value, Mapping | list):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _files_named(item)
+
+
+def _as_released(config: Mapping[str, Any], section: str, code: str | None) -> dict[str, Any]:
+    """The fingerprint that release 0.1.0 gave this code, where it stored sound runs under it.
+
+    It hashed the text of one file. Its shortcuts could change what a subclass of a built-in method
+    computed, a model of torch's own modules, or any model under these four methods.
+    """
+    target = pkgutil.resolve_name(config[section]["_target_"])
+    own = [file for file in sources.imported_files(target.__module__) if not file.is_built_in]
+    if not code or len(own) != 1 or not isinstance(target, type):
+        return {}
+    bases = {each for each in target.__mro__ if each.__module__.startswith("cl_runner.")}
+    method = pkgutil.resolve_name(config["method"]["_target_"])
+    probed = method.__module__ in ("cl_runner.methods.ogd", "cl_runner.methods.gpm")
+    if probed or bases - {Method} or any(_files_named(config[section])):
+        return {}
+    text = hashlib.sha256(own[0].path.read_text(errors="replace").encode()).hexdigest()[:16]
+    stored = released_fingerprint(Path(config["output_dir"]), section, text, code)
+    return {section: stored, f"{section}_code": None} if stored else {}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cl_runner.basics.ranges import Count, Natural, NonNegative
-from cl_runner.training.loop import Execution
+from cl_runner.training.acceleration import Execution
 
 
 @dataclass(frozen=True)

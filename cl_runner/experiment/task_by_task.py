@@ -12,15 +12,18 @@ from cl_runner import runs
 from cl_runner.errors import Diverged
 from cl_runner.experiment import provenance
 from cl_runner.experiment.building import build
+from cl_runner.experiment.fingerprints import require_planned_code
 from cl_runner.experiment.higher_order import measure_higher_order
 from cl_runner.experiment.inputs import dataset_of
 from cl_runner.experiment.settings import Settings
-from cl_runner.methods import Method
-from cl_runner.models.parts import INFERENCE_BATCH_SIZE, past_stem, stem_of
+from cl_runner.methods.base import SURROUNDINGS, Method
+from cl_runner.models.parts import INFERENCE_BATCH_SIZE, has_plain_state, past_stem, stem_of
 from cl_runner.runs import RunFolder, metrics
 from cl_runner.scenarios import Scenario, Task
 from cl_runner.training import budget
 from cl_runner.training.checkpoints import Checkpoints, save_tensors
+from cl_runner.training.object_graph import Capture, reinstate
+from cl_runner.training.state import Unrestorable
 
 log = logging.getLogger(__name__)
 
@@ -37,15 +40,20 @@ class Experiment:
     ) -> None:
         self.settings, self.folder, self.device = settings, folder, device
         self._show_progress = show_progress
-        self._start_afresh()
-        if (folder.path / runs.CHECKPOINT).exists():
-            try:
-                self._resume()
-            except Exception as error:  # whatever is wrong with the file, starting again is right
-                log.warning("Starting again, as the checkpoint cannot be used: %s", error)
-                self._start_afresh()
+        self._unrestorable: set[tuple[int, int]] = set()
+        require_planned_code(asdict(settings))
+        self._start()
 
     def run(self, overrides: Sequence[str] = ()) -> None:
+        while True:
+            try:
+                return self._run(overrides)
+            except Unrestorable as reason:
+                log.info("A fit is computed again, since %s.", reason)
+                self._start()
+
+    def _run(self, overrides: Sequence[str]) -> None:
+        self.folder.remove_result()
         self.folder.write_config(asdict(self.settings))
         num_tasks, hidden = self.scenario.num_tasks, None if self._show_progress else True
         with self.loop.stopwatch.phase("data"):
@@ -56,7 +64,8 @@ class Experiment:
             for index in tqdm(
                 range(done, num_tasks), "tasks", num_tasks, False, initial=done, disable=hidden
             ):
-                task = self._learn(index)
+                self._checkpoints.begin_task(index, self._state)
+                task = learn_task(self.scenario, self.method, index)
                 self._evaluate(index)
             if directions := self.settings.higher_order_directions:
                 outcome["higher_order"] = measure_higher_order(self.method, task, directions)
@@ -69,7 +78,7 @@ class Experiment:
         self.folder.write_result(self._result(outcome, sizes) | {"overrides": list(overrides)})
         self.folder.remove_checkpoint()
 
-    def _start_afresh(self) -> None:
+    def _start(self, may_resume: bool = True) -> None:
         limit = budget.capacity(self.device)
         self.scenario, self.method = build(self.settings, self.device, limit, self._show_progress)
         self.loop = self.method.setup.loop
@@ -78,31 +87,40 @@ class Experiment:
             self.folder.path / runs.CHECKPOINT,
             self.settings.checkpoint_seconds,
             self.device,
-            self.loop.stopwatch.read,
+            self.loop.stopwatch,
+            self.loop.replays,
+            self._unrestorable,
         )
-
-    def _resume(self) -> None:
-        start, timings = self._checkpoints.load()
-        self.method.load_state_dict(start["method"])
-        self.matrix, self.loop.curves = start["matrix"], start["curves"]
-        self.loop.stopwatch.spent.update(timings)
+        if not (saved := self._checkpoints.load()) or not may_resume:
+            return
+        try:
+            if saved["start"] is not None:
+                self._restore(saved["start"])
+                self._checkpoints.resume(saved)
+        except Unrestorable as reason:
+            log.info("Resuming by a replay of the earlier tasks, since %s.", reason)
+            return self._start(may_resume=False)
         log.info("Resuming in task %d.", len(self.matrix) + 1)
 
-    def _learn(self, index: int) -> Task:
+    def _state(self) -> dict[str, Any] | None:
+        """Between two tasks. None if some of it cannot be recorded."""
+        progress = {"matrix": list(self.matrix), "curves": list(self.loop.curves)}
+        if not self.loop.replays:
+            return progress | {"method": self.method.snapshot()}
+        capture = Capture(self.method.carried(), (*SURROUNDINGS, type(self.method)))
+        return None if capture.opaque else progress | {"graph": capture.record}
+
+    def _restore(self, start: dict[str, Any]) -> None:
         method = self.method
-        start = {"matrix": list(self.matrix), "curves": list(self.loop.curves)}
-        self._checkpoints.begin_task(index, start | {"method": method.snapshot()})
-        self.loop.begin_task(index)
-        method.eval()
-        with self.loop.stopwatch.phase("data"):
-            task = self.scenario.task(index)
-            if index > 0 and (stem := stem_of(method.model)) is not None:
-                stem.requires_grad_(False)
-                if method.caches_stem:
-                    task = task.with_data(past_stem(method.model, task.x), task.y)
-        method.setup.seeds.seed_globally("task", index)
-        method.learn(task)
-        return task
+        if "graph" in start:
+            attributes = method.carried()
+            reinstate(attributes, start["graph"], (*SURROUNDINGS, type(method)))
+            vars(method).update(attributes)
+        elif not method.setup.shortcuts.model_is_ours and has_plain_state(method.model):
+            raise Unrestorable("release 0.1.0 did not record the attributes of the model's modules")
+        else:
+            method.load_state_dict(start["method"])
+        self.matrix, self.loop.curves = list(start["matrix"]), list(start["curves"])
 
     def _evaluate(self, after: int) -> None:
         self.method.eval()
@@ -145,6 +163,21 @@ class Experiment:
             "device": torch.cuda.get_device_name(self.device) if is_cuda else "cpu",
             "threads": torch.get_num_threads(),
         }
+
+
+def learn_task(scenario: Scenario, method: Method, index: int) -> Task:
+    setup = method.setup
+    setup.loop.begin_task(index)
+    method.eval()
+    with setup.loop.stopwatch.phase("data"):
+        task = scenario.task(index)
+        if index > 0 and (stem := stem_of(method.model)) is not None:
+            stem.requires_grad_(False)
+            if method.caches_stem and setup.shortcuts.model_is_ours:
+                task = task.with_data(past_stem(method.model, task.x), task.y)
+    setup.seeds.seed_globally("task", index)
+    method.learn(task)
+    return task
 
 
 @torch.no_grad()

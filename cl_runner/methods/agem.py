@@ -68,14 +68,6 @@ class AGEM(Replay):
             self.reservoir.store(self.memory, batch.x, batch.y, self.first_sight(batch))
         return loss
 
-    def work(self, steps: Sequence[int]) -> float:
-        total = float(steps[0])
-        for index, count in enumerate(steps[1:], start=1):
-            stored = self.buffer_size * (index if self.reservoir is None else 1)
-            # A step's cost grows by about that of a plain one for every 60 reference examples.
-            total += count * (2.5 + min(stored, self.reference_size) / 60)
-        return total
-
     def _memory_loss(self) -> Tensor:
         if self.whole_memory is not None:
             x, y = self.whole_memory

@@ -28,7 +28,6 @@ def knn_shapley(
 
 class ASER(Replay):
     caches_stem = True
-    step_cost = 9.0
 
     def __init__(
         self,

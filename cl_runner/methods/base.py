@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,6 +13,7 @@ from cl_runner.models.parts import head_of, stem_of
 from cl_runner.scenarios import Task
 from cl_runner.training.budget import Budget
 from cl_runner.training.loop import Batch, Loop, Periodic, Step
+from cl_runner.training.object_graph import Capture
 from cl_runner.training.optimizer import SGD
 from cl_runner.training.recipe import Training
 from cl_runner.training.shortcuts import Shortcuts
@@ -37,21 +39,26 @@ class Setup:
     shortcuts: Shortcuts
 
 
+# What a method is given, and no step changes.
+SURROUNDINGS = (Setup, Task, Loop)
+
+
 class Method:
     """Override `learn`, `step` and `predict`.
 
-    Every attribute is saved in checkpoints, so make modules and other objects in `__init__`.
-    Outside `fit`, all modules are in evaluation mode.
+    Every attribute is saved in checkpoints. Outside `fit`, all modules are in evaluation mode.
     """
 
     scenarios: ClassVar[tuple[str, ...]] = ("task_il", "permuted", "class_il", "online")
     stores_raw_data: ClassVar[bool] = False
-    step_cost: ClassVar[float] = 1.0  # in steps of plain SGD, for the estimates of a dry run
 
+    # What `predict` reads besides the model, to be saved with the weights. A `predict` that
+    # does not say gets None, which stands for every attribute.
+    predicts_with: ClassVar[tuple[str, ...] | None] = ()
     # Attributes that `learn` sets anew before it reads them, and that are not saved.
     transient: ClassVar[tuple[str, ...]] = ()
     # Attributes whose tensors are replaced between fits but never changed, so need no copies.
-    settled: ClassVar[tuple[str, ...]] = ()
+    unchanged_by_steps: ClassVar[tuple[str, ...]] = ()
 
     # These two promises are not inherited: a subclass that keeps them says so again.
     # `step` changes tensors in place, reads none on the host and branches on no changing value.
@@ -65,6 +72,8 @@ class Method:
     def __init_subclass__(cls) -> None:
         cls.static_step = vars(cls).get("static_step", False)
         cls.caches_stem = vars(cls).get("caches_stem", False)
+        if "predict" in vars(cls) and "predicts_with" not in vars(cls):
+            cls.predicts_with = None
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
@@ -105,16 +114,21 @@ class Method:
         self.task = task
         self.optimizer = optimizer or SGD(self.model.parameters(), train.lr, train.momentum)
         static = self.static_step and step is None if static is None else static
+        # A subclass may have changed anything that the step calls, so it must promise anew.
+        static = static and self.static_step and self.setup.shortcuts.may_trace_model
+        state = [_Changing(self), self.optimizer, *state]
+        if self.setup.loop.replays:
+            state = [self, step, periodic, after_epoch, *state[2:]]
         self.model.train()
         self.setup.loop.fit(
             step or self.step,
             task.x,
             task.y,
-            state=[_Changing(self), self.optimizer, *state],
+            state=state,
             epochs=epochs or train.epochs,
             batch_size=batch_size or train.batch_size,
             drop_last=train.drop_last,
-            static=static and self.setup.shortcuts.may_trace_model,
+            static=static,
             periodic=periodic,
             after_epoch=after_epoch,
             name=name,
@@ -136,18 +150,35 @@ class Method:
             if parameter.requires_grad and parameter not in private
         }
 
-    def work(self, steps: Sequence[int]) -> float:
-        """Roughly what a run costs, in steps of plain SGD, given the steps of each task."""
-        return self.step_cost * sum(steps)
-
     def num_parameters(self) -> int:
         return sum(parameter.numel() for parameter in self.model.parameters())
 
     def state_bytes(self) -> int:
         """What is carried from task to task besides `self.model`."""
-        state = self.state_dict()
-        del state["model"]
-        return sum(tensor.nbytes for tensor in tensors(state))
+        if self.setup.shortcuts.method_is_ours:
+            return sum(tensor.nbytes for tensor in tensors(self._collect(without=["model"])))
+        own = set(map(id, Capture(self.model, SURROUNDINGS).objects))
+        reached = Capture(self.carried(), (*SURROUNDINGS, type(self))).objects
+        held = [each for each in reached if isinstance(each, Tensor | np.ndarray)]
+        return sum(each.nbytes for each in held if id(each) not in own)
+
+    def carried(self) -> dict[str, Any]:
+        """The attributes that last from one task to the next."""
+        is_fits = isinstance(getattr(self, "optimizer", None), SGD)
+        skipped = {"setup", "task", *self.transient, *["optimizer"] * is_fits}
+        return {name: value for name, value in sorted(vars(self).items()) if name not in skipped}
+
+    def live_attributes(self) -> dict[str, Any]:
+        """All that a step may change, where a run holds a user's code."""
+        skipped = {
+            *self.unchanged_by_steps,
+            *(self.transient if self.setup.shortcuts.method_is_ours else ()),
+        }
+        return {
+            name: value
+            for name, value in sorted(vars(self).items())
+            if name not in skipped - {"model"}
+        }
 
     def state_dict(self) -> dict[str, Any]:
         return self._collect(without=())
@@ -155,16 +186,17 @@ class Method:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, value in state.items():
             # Restoring in place would write into tensors that a snapshot shares.
-            replaced = name in self.settled and not hasattr(getattr(self, name, None), "state_dict")
+            replaced = name in self.unchanged_by_steps and not hasattr(
+                getattr(self, name, None), "state_dict"
+            )
             setattr(self, name, restore(None if replaced else getattr(self, name, None), value))
 
     def snapshot(self) -> dict[str, Any]:
         """A state_dict that later training leaves alone."""
-        return self.state_dict() | clone(self._collect(without=self.settled))
+        return self.state_dict() | clone(self._collect(without=self.unchanged_by_steps))
 
     def _collect(self, without: Sequence[str]) -> dict[str, Any]:
-        skipped = {"setup", "task", "optimizer", *self.transient, *without}
-        return {name: collect(value) for name, value in vars(self).items() if name not in skipped}
+        return {name: collect(item) for name, item in self.carried().items() if name not in without}
 
 
 @dataclass
@@ -174,7 +206,7 @@ class _Changing:
     method: Method
 
     def state_dict(self) -> dict[str, Any]:
-        return self.method._collect(without=self.method.settled)
+        return self.method._collect(without=self.method.unchanged_by_steps)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.method.load_state_dict(state)

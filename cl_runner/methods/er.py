@@ -17,7 +17,6 @@ ReplaySource = Literal["earlier_tasks", "whole_memory"]
 class ER(Replay):
     static_step = True
     caches_stem = True
-    step_cost = 1.5
 
     def __init__(
         self, setup: Setup, buffer_size: Count, replay_size: Count, replay_from: ReplaySource

@@ -24,8 +24,7 @@ class EWC(Method):
 
     static_step = True
     caches_stem = True
-    step_cost = 1.4
-    settled = ("fisher", "centre")
+    unchanged_by_steps = ("fisher", "centre")
     transient = ("springs",)
 
     def __init__(

@@ -123,7 +123,3 @@ class GDumb(Method):
         scale = (self.clip_norm / norm).clamp(max=1)
         self.optimizer.update([part * scale for part in gradient])
         return loss
-
-    def work(self, steps: Sequence[int]) -> float:
-        stored = min(self.memory.capacity, self.setup.num_tasks * self.setup.largest_task)
-        return 2.0 * len(steps) * self.epochs * math.ceil(stored / self.batch_size)

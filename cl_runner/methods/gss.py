@@ -1,7 +1,5 @@
 """GSS-greedy (Aljundi et al. 2019): store the examples whose gradients differ from the memory's."""
 
-from collections.abc import Sequence
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -81,10 +79,6 @@ class GSS(Replay):
         cosines = (products / norms / norms[:, None]).clamp(-1, 1)
         highest = cosines[: len(incoming), len(incoming) :].amax(1)
         return highest[:-1], highest[-1]
-
-    def work(self, steps: Sequence[int]) -> float:
-        # Scoring costs about a plain step for every 12 examples.
-        return sum(steps) * (3 * self.iterations + self.comparisons * self.comparison_size / 12)
 
     def _gram(self, x: Tensor, y: Tensor) -> Tensor:
         """The inner products of the examples' loss gradients, which are never formed in full."""

@@ -4,8 +4,6 @@ The network only provides features. A class is the mean feature of a few stored 
 are also rehearsed, and an input belongs to the nearest such mean.
 """
 
-from collections.abc import Sequence
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -27,6 +25,7 @@ class ICaRL(Method):
     scenarios = ("class_il", "task_il")
     stores_raw_data = True
     static_step = True
+    predicts_with = ("prototypes",)
     transient = ("targets", "decay")
 
     def __init__(
@@ -90,11 +89,6 @@ class ICaRL(Method):
     def features(self, x: Tensor) -> Tensor:
         """φ(x), of length 1."""
         return F.normalize(features_and_logits(self.model, x)[0].flatten(1))
-
-    def work(self, steps: Sequence[int]) -> float:
-        train = self.setup.train
-        stored = (min(self.memory.capacity, k * self.setup.largest_task) for k in range(len(steps)))
-        return 1.3 * (sum(steps) + train.epochs * sum(stored) / train.batch_size)
 
 
 def herd(features: Tensor, count: int) -> Tensor:

@@ -6,7 +6,6 @@ and 1 in mean-IMM.
 """
 
 import copy
-from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Literal
@@ -111,7 +110,3 @@ class IMM(Method):
             if buffer.is_floating_point() and buffer not in frozen
         }
         return {name: each.detach() for name, each in self.shared_parameters().items()} | statistics
-
-    def work(self, steps: Sequence[int]) -> float:
-        transfers = 0.7 * bool(self.drop_transfer) + 0.7 * bool(self.l2_transfer)
-        return sum(steps) + transfers * sum(steps[1:])

@@ -1,8 +1,5 @@
 """The upper bound: at every task, train on all the data so far."""
 
-from collections.abc import Sequence
-from itertools import accumulate
-
 import torch
 
 from cl_runner.methods.base import Method, Setup
@@ -12,7 +9,7 @@ from cl_runner.scenarios import Task
 class Joint(Method):
     stores_raw_data = True
     static_step = True
-    settled = ("x", "y")
+    unchanged_by_steps = ("x", "y")
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -24,6 +21,3 @@ class Joint(Method):
     def learn(self, task: Task) -> None:
         self.x, self.y = torch.cat([self.x, task.x]), torch.cat([self.y, task.y])
         self.fit(task.with_data(self.x, self.y))
-
-    def work(self, steps: Sequence[int]) -> float:
-        return sum(accumulate(steps))

@@ -17,7 +17,6 @@ from cl_runner.training.loop import Batch
 
 
 class LwF(Method):
-    step_cost = 1.2
     static_step = True
     caches_stem = True
     transient = ("recorded",)

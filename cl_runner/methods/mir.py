@@ -16,7 +16,6 @@ from cl_runner.training.loop import Batch
 class MIR(ER):
     static_step = True
     caches_stem = True
-    step_cost = 4.0
 
     def __init__(
         self,

@@ -31,7 +31,7 @@ EPOCHS_THAT_REPAY_DEFERRING = 4
 
 
 class Orthogonal(Method):
-    settled = ("span",)
+    unchanged_by_steps = ("span",)
     transient: ClassVar[tuple[str, ...]] = ("network", "anchor")
 
     def __init__(self, setup: Setup, num_directions: int, project_every: int) -> None:

@@ -6,7 +6,6 @@ and gathers no rounding errors.
 """
 
 import math
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -75,8 +74,3 @@ class RLS(Method):
             self.covariance[start:stop, :stop] += features[:, start:stop].T @ features[:, :stop]
         one_hot = nn.functional.one_hot(y, self.setup.num_outputs).to(features.dtype)
         self.correlation += features.T @ one_hot
-
-    def work(self, steps: Sequence[int]) -> float:
-        size, weights = len(self.covariance), self.setup.model.parameters()
-        step = 6 * self.setup.train.batch_size * sum(each.numel() for each in weights)
-        return len(steps) * (self.setup.largest_task * size**2 + size**3) / (4 * step)

@@ -37,6 +37,12 @@ def features_and_logits(model: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
     return features[0], logits
 
 
+def has_plain_state(model: nn.Module) -> bool:
+    """Whether a module of the user's has an attribute that its state_dict leaves out."""
+    own = [each for each in model.modules() if not type(each).__module__.startswith("torch.")]
+    return any(vars(module).keys() - vars(nn.Module()).keys() for module in own)
+
+
 def stem_of(model: nn.Module) -> nn.Module | None:
     """The layers that train on the first task only."""
     return model.get_submodule("stem") if getattr(model, "freezes_stem", False) else None

@@ -3,6 +3,8 @@
 import csv
 import io
 import json
+import re
+import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,6 +16,7 @@ import yaml
 from filelock import BaseFileLock, FileLock
 
 from cl_runner.basics.files import replacing
+from cl_runner.runs.identity import run_id
 
 FORMAT_VERSION = 1
 
@@ -40,11 +43,24 @@ class RunFolder:
         return FileLock(self.path / ".lock")
 
     def status(self) -> str | None:
-        """`done` or `diverged`; None where the run is still to do, or its files are damaged."""
+        """`done` or `diverged`; None where the run is still to do, or a file of it is damaged."""
+        from cl_runner.runs.reading import read_run  # which reads through this class
+
         try:
-            self.read_matrix()
-            return str(self.read_result()["status"])
-        except (OSError, ValueError):
+            result = self.read_result()
+            if result.get("format_version") in range(FORMAT_VERSION + 1, 1000):
+                return str(result["status"])  # not ours to judge, or to overwrite
+            read_run(self.path)
+            is_named = re.fullmatch("[0-9a-f]{16}", self.path.name)
+            if is_named and run_id(self.read_config()) != self.path.name:
+                return None
+            # These two may have been deleted for their space.
+            if (self.path / WEIGHTS).exists() and not zipfile.is_zipfile(self.path / WEIGHTS):
+                return None
+            if (self.path / LOSSES).exists() and not self._read(LOSSES).endswith("\n"):
+                return None
+            return str(result["status"])
+        except (FileNotFoundError, NotADirectoryError, ValueError):
             return None
 
     def write_config(self, config: Mapping[str, Any]) -> None:
@@ -96,6 +112,10 @@ class RunFolder:
         if not isinstance(result, dict) or result.get("status") not in ("done", "diverged"):
             raise ValueError(f"{RESULT} is not a run's result")
         return result
+
+    def remove_result(self) -> None:
+        """A damaged run must not count as finished while it is being redone."""
+        (self.path / RESULT).unlink(missing_ok=True)
 
     def mark_asked(self) -> None:
         """Note that a command asks for this run now, which makes its version the current one."""

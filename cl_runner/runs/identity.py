@@ -26,7 +26,7 @@ def deciding_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that decide a run's result, under dotted keys.
 
     Nulls are left out, so that a key added later, with null for "as before", renames no run.
-    A data file counts by its fingerprint, not by where it lies.
+    A user's data and code count by their fingerprints, not by where they lie.
     """
     settings: dict[str, Any] = {}
     for key in DECIDING:
@@ -36,6 +36,9 @@ def deciding_settings(config: Mapping[str, Any]) -> dict[str, Any]:
         else:
             settings[key] = value
     settings.pop("dataset.path", None)
+    for section in ("method", "model", "scenario", "dataset"):
+        if settings.get(f"fingerprints.{section}_code"):
+            settings.pop(f"{section}._target_", None)
     implied = IMPLIED | {
         "scenario._target_": _IMPLIED_SCENARIOS.get(settings.get("scenario.name", ""))
     }

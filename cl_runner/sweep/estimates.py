@@ -1,54 +1,55 @@
 """Building each setting once before a sweep starts: it finds mistakes, and gives the costs."""
 
-import json
-import math
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import median
+from statistics import fmean, median
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
 
 from cl_runner.config.planning import Job
 from cl_runner.experiment.building import build
-from cl_runner.methods import Setup
-from cl_runner.models.parts import past_stem, stem_of
+from cl_runner.experiment.rehearsal import estimate_seconds
 from cl_runner.runs import setting_id
-from cl_runner.training.optimizer import SGD
 
 PROCESS_BYTES = 600_000_000  # Python, torch and a data set of MNIST's or CIFAR's size
+SECONDS_OF_TIMING = 20
 
 
 @dataclass(frozen=True)
 class Estimate:
     seconds: float
     memory: int
+    is_timed: bool
 
 
 def rehearse(
-    jobs: Sequence[Job], device: torch.device, memory_limit: float, timed: bool
+    jobs: Sequence[Job],
+    device: torch.device,
+    memory_limit: float,
+    timed: bool,
+    patience: float = SECONDS_OF_TIMING,
 ) -> dict[str, Estimate]:
-    """An estimate for each setting's id. Without `timed` the seconds are 0."""
+    """An estimate for each setting's id. Without `timed` the seconds are 0.
+
+    Each method is timed once on each data set, and further settings until `patience` runs out. The
+    rest take the mean of their kind.
+    """
+    settings = {setting_id(job.config): job for job in jobs}
     estimates: dict[str, Estimate] = {}
-    step_seconds: dict[str, tuple[float, float]] = {}
-    for job in jobs:
-        if (setting := setting_id(job.config)) in estimates:
-            continue
+    times: dict[tuple[str, str], list[float]] = defaultdict(list)
+    deadline = time.monotonic() + patience
+    # In the order of their hashes, those that are timed are a fair sample of a data set's.
+    by_data = sorted(settings.items(), key=lambda pair: (repr(pair[1].config["dataset"]), pair[0]))
+    for setting, job in by_data if timed else settings.items():
         scenario, method = build(job.settings, device, memory_limit)
-        setup, seconds = method.setup, 0.0
-        if timed:
-            key = json.dumps([job.config["model"], setup.input_shape, setup.train.batch_size])
-            step_seconds[key] = step_seconds.get(key) or _plain_step_seconds(setup)
-            whole, cached = step_seconds[key]
-            sizes = map(scenario.task_size, range(scenario.num_tasks))
-            steps = [setup.train.epochs * math.ceil(n / setup.train.batch_size) for n in sizes]
-            # A direction of the higher-order error costs about a plain step.
-            work = method.work(steps) + (job.settings.higher_order_directions or 0)
-            first = min(steps[0], work)
-            seconds = first * whole + (work - first) * (cached if method.caches_stem else whole)
-        estimates[setting] = Estimate(seconds, PROCESS_BYTES + setup.budget.reserved)
+        alike = times[job.config["method"]["name"], job.config["dataset"]["name"]]
+        size, seconds = PROCESS_BYTES + method.setup.budget.reserved, fmean(alike or [0])
+        if is_timed := timed and (not alike or time.monotonic() < deadline):
+            seconds = estimate_seconds(scenario, method, job.settings.higher_order_directions)
+            alike.append(seconds)
+        estimates[setting] = Estimate(seconds, size, is_timed)
     return estimates
 
 
@@ -60,29 +61,6 @@ def measured_seconds(finished: Sequence[Job]) -> dict[str, float]:
         if result["status"] == "done":
             times.setdefault(setting_id(job.config), []).append(result["seconds"]["total"])
     return {setting: median(values) for setting, values in times.items()}
-
-
-def _plain_step_seconds(setup: Setup) -> tuple[float, float]:
-    """On the inputs, and on a frozen stem's outputs, which replace them after the first task."""
-    model = setup.new_model().train()
-    size = max(min(setup.train.batch_size, setup.largest_task), 2)
-    x = torch.randn(size, *setup.input_shape, device=setup.device)
-    whole = _step_seconds(model, x)
-    if (stem := stem_of(model)) is None:
-        return whole, whole
-    stem.requires_grad_(False)
-    return whole, _step_seconds(model, past_stem(model, x))
-
-
-def _step_seconds(model: nn.Module, x: Tensor) -> float:
-    optimizer = SGD(model.parameters(), lr=0.0)
-    y = torch.zeros(len(x), dtype=torch.long, device=x.device)
-    times = []
-    for _ in range(5):
-        began = time.perf_counter()
-        optimizer.minimize(F.cross_entropy(model(x), y)).item()
-        times.append(time.perf_counter() - began)
-    return min(times)
 
 
 def show_seconds(seconds: float) -> str:

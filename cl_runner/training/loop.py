@@ -1,32 +1,20 @@
-"""The only minibatch loop, and the only place that knows how a step is executed."""
+"""The only minibatch loop."""
 
-import logging
 import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from cl_runner.basics.seeds import Seeds, global_random_state, set_global_random_state
+from cl_runner.basics.seeds import Seeds
 from cl_runner.errors import Diverged
-from cl_runner.training.acceleration.compiling import NoCompiler, compiled
-from cl_runner.training.acceleration.tracing import Trace, Untraceable, as_function, trace
+from cl_runner.training.acceleration import Accelerator, Execution, IndexedStep
 from cl_runner.training.checkpoints import Checkpoints
-from cl_runner.training.state import clone, collect, restore
 from cl_runner.training.stopwatch import Stopwatch
-
-log = logging.getLogger(__name__)
-
-Execution = Literal["auto", "eager", "traced", "compiled", "cuda_graph"]
-
-# Tracing costs about as much as it saves in this many steps of a small network.
-STEPS_THAT_REPAY_TRACING = 100
-# Compiling costs more, but the other tasks and seeds of a sweep mostly reuse its result.
-STEPS_THAT_REPAY_COMPILING = 500
 
 
 class Batch(NamedTuple):
@@ -37,7 +25,6 @@ class Batch(NamedTuple):
 
 
 Step = Callable[[Batch], Tensor]
-_IndexedStep = Callable[[Tensor, Tensor], None]
 
 
 @dataclass(frozen=True)
@@ -60,9 +47,18 @@ class Loop:
         self.checkpoints: Checkpoints | None = None
         self.curves: list[tuple[int, str, list[float]]] = []
         self._seeds, self._device, self._show_progress = seeds, device, show_progress
-        self._execution = execution
-        self._is_looping, self._has_compiler = False, True
+        self._accelerator = Accelerator(execution, device)
+        self._is_looping = False
+        # Where a run holds a user's code: its method, from which any loop may change anything
+        # short of objects of the types `outside`.
+        self.users_objects: Any = None
+        self.outside: tuple[type, ...] = ()
         self.begin_task(0)
+
+    @property
+    def replays(self) -> bool:
+        """Whether a resumed run goes through all its tasks again, as checkpoints.py explains."""
+        return self.users_objects is not None
 
     def begin_task(self, index: int) -> None:
         self._task, self._loops_begun, self._fits_begun = index, 0, 0
@@ -79,7 +75,8 @@ class Loop:
             raise RuntimeError("fit and resumable cannot be nested. Make the outer loop a range.")
         loop, checkpoints = self._loops_begun, self.checkpoints
         self._loops_begun += 1
-        start = checkpoints.rewind(loop, state) if checkpoints else 0
+        state = [self.users_objects, state] if self.replays else state
+        start = checkpoints.rewind(loop, state, self.outside) if checkpoints else 0
         hidden = None if self._show_progress else True  # None: only on a terminal
         self._is_looping = True
         try:
@@ -87,12 +84,12 @@ class Loop:
             for position in tqdm(positions, name, count, False, initial=start, disable=hidden):
                 yield position
                 if checkpoints and time.monotonic() >= checkpoints.due:
-                    checkpoints.record(loop, position + 1, state)
+                    checkpoints.record(loop, position + 1, state, self.outside)
                     checkpoints.save()
         finally:
             self._is_looping = False
-        if checkpoints:
-            checkpoints.record(loop, count, state)
+        if checkpoints and start < count:
+            checkpoints.record(loop, count, state, self.outside)
 
     def fit(
         self,
@@ -127,7 +124,7 @@ class Loop:
             steps = torch.arange(epoch * per_epoch, (epoch + 1) * per_epoch, device=self._device)
             return list(zip(order.split(batch_size), (steps / count).unbind(), strict=False))
 
-        fast: _IndexedStep | None = None
+        fast: IndexedStep | None = None
         batches: list[tuple[Tensor, Tensor]] = []
         short_slot = len(y) // batch_size or None  # an epoch's last batch, if it is not full
         with self.stopwatch.phase("train"):
@@ -150,54 +147,8 @@ class Loop:
         self.add_curve(name, losses)
 
     def _accelerated(
-        self, step: _IndexedStep, batch: tuple[Tensor, Tensor], state: Any, static: bool, count: int
-    ) -> _IndexedStep:
-        pays = self._execution != "auto" or count >= STEPS_THAT_REPAY_TRACING
-        if self._execution == "eager" or not (static and pays):
+        self, step: IndexedStep, batch: tuple[Tensor, Tensor], state: Any, static: bool, count: int
+    ) -> IndexedStep:
+        if not static:
             return step
-        # The trial steps are undone, so that a resumed run, which traces later, computes the same.
-        before, random_state = clone(collect(state)), global_random_state(self._device)
-        try:
-            inputs = [tensor.clone() for tensor in batch]
-            traced = trace(step, *inputs)
-            if self._execution == "cuda_graph":
-                return _captured(as_function(traced), inputs)
-            return self._compiled(traced, count) or as_function(traced)
-        except Untraceable as reason:
-            log.warning("The step runs eagerly, because %s.", reason)
-            return step
-        finally:
-            restore(state, before)
-            set_global_random_state(random_state, self._device)
-
-    def _compiled(self, traced: Trace, count: int) -> _IndexedStep | None:
-        is_auto = self._execution == "auto"
-        wanted = count >= STEPS_THAT_REPAY_COMPILING if is_auto else self._execution == "compiled"
-        if not (wanted and self._has_compiler and self._device.type == "cpu"):
-            return None
-        try:
-            return compiled(traced, only_if_faster=is_auto)
-        except NoCompiler as reason:
-            log.warning("Steps run uncompiled, and slower, for want of a C compiler: %s", reason)
-            self._has_compiler = False
-            return None
-
-
-def _captured(step: _IndexedStep, inputs: list[Tensor]) -> _IndexedStep:
-    """The step as a CUDA graph, which launches all its kernels in one call."""
-    # Libraries allocate their workspaces at first use, which must happen before the capture.
-    stream = torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        step(*inputs)
-    torch.cuda.current_stream().wait_stream(stream)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=stream):
-        step(*inputs)
-
-    def replay(rows: Tensor, progress: Tensor, _keep_alive: _IndexedStep = step) -> None:
-        inputs[0].copy_(rows)
-        inputs[1].copy_(progress)
-        graph.replay()
-
-    return replay
+        return self._accelerator(step, batch, count, state, self.outside if self.replays else None)

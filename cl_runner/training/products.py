@@ -2,10 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import torch
 
-_STAYS_EXACT = torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported()
+
+@cache
+def _stays_exact() -> bool:
+    try:
+        return torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported()
+    except AttributeError:  # these are private, so another torch may lack them
+        return False
 
 
 @contextmanager
@@ -16,10 +23,11 @@ def fast_products() -> Iterator[None]:
     where there are AMX units. So the permission is given only where it cannot be used. A call to
     oneDNN costs some 20 µs more, so this is for large products.
     """
+    if not _stays_exact():
+        yield
+        return
     matmul = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-    before = matmul.fp32_precision
-    if _STAYS_EXACT:
-        matmul.fp32_precision = "bf16"
+    before, matmul.fp32_precision = matmul.fp32_precision, "bf16"
     try:
         yield
     finally:

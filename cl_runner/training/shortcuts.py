@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from cl_runner.training.loop import Execution
+from cl_runner.training.acceleration import Execution
 from cl_runner.training.recipe import Training
 
 

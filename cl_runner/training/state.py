@@ -13,6 +13,14 @@ _OBJECT = "__object__"
 _PLAIN = (type(None), bool, int, float, str, torch.dtype, torch.device)
 
 
+class Unrestorable(Exception):
+    """The live objects cannot be given a recorded state exactly."""
+
+
+def is_lack_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate" in str(error)
+
+
 def collect(value: Any) -> Any:
     """A structure that `torch.load(weights_only=True)` can read. It shares the live tensors."""
     if isinstance(value, Tensor):
@@ -29,10 +37,7 @@ def collect(value: Any) -> Any:
         return {_OBJECT: collect(value.state_dict())}
     if hasattr(value, "__dict__"):
         return {_OBJECT: collect(vars(value))}
-    raise TypeError(
-        f"A checkpoint cannot hold a {type(value).__name__}. Keep it as a tensor, a number, a list "
-        "or a dict, or name the attribute in the method's `transient` if `learn` makes it anew."
-    )
+    raise TypeError(f"A state_dict cannot hold a {type(value).__name__}.")
 
 
 def restore(value: Any, state: Any) -> Any:
@@ -71,7 +76,7 @@ def _restore_object(value: Any, state: Any) -> Any:
     elif hasattr(value, "__dict__"):
         restore(vars(value), state)
     else:
-        raise TypeError("a module or other object of the method was not made in its __init__")
+        raise Unrestorable("a module or other object of the method was not made in its __init__")
     return value
 
 

@@ -1,22 +1,42 @@
+"""On a clock that only steps advance, so that an estimate has one right value."""
+
 import math
+import time
 
 import pytest
 
+from cl_runner.methods import Method
 from cl_runner.sweep import estimates
-from tests.support import CPU, job
+from tests.support import CPU, jobs
+
+WORDS = "model.width=8 train.batch_size=10 scenario.train_per_class=50 execution=eager"
 
 
-@pytest.mark.parametrize(
-    ("overrides", "seconds"),
-    [
-        (["model.freeze_convolutions=false"], 5 * 10),
-        (["model.freeze_convolutions=true"], 10 + 4 * 1),
-        (["model.freeze_convolutions=true", "higher_order_directions=100"], 10 + 104 * 1),
-    ],
-)
-def test_steps_behind_a_frozen_stem_count_at_their_own_cost(overrides, seconds, monkeypatch):
-    monkeypatch.setattr(estimates, "_step_seconds", lambda _, x: 10 if x.ndim == 4 else 1)
-    one_step_a_task = "train.epochs=1", "scenario.train_per_class=4"
-    run = job("method=sgd", "model=lenet", *one_step_a_task, *overrides)
-    (estimate,) = estimates.rehearse([run], CPU, math.inf, timed=True).values()
-    assert estimate.seconds == seconds
+@pytest.fixture
+def steps(monkeypatch):
+    """Each takes a quarter of a second."""
+    taken, step = [], Method.step
+    monkeypatch.setattr(Method, "step", lambda *both: taken.append(1) or step(*both))
+    monkeypatch.setattr(time, "perf_counter", lambda: len(taken) / 4)
+    return taken
+
+
+@pytest.mark.parametrize(("method", "batches"), [("sgd", 5 * 10), ("joint", 15 * 10)])
+def test_a_few_steps_give_the_time_of_all(method, batches, steps):
+    planned = jobs(f"method={method}", "train.epochs=100", *WORDS.split())
+    (estimate,) = estimates.rehearse(planned, CPU, math.inf, timed=True).values()
+    assert estimate.seconds == pytest.approx(100 * batches / 4)
+    assert len(steps) == 10
+
+
+def test_tasks_that_are_not_rehearsed_follow_the_trend(steps, monkeypatch):
+    monkeypatch.setattr("cl_runner.experiment.rehearsal.SECONDS_OF_TASKS", 0)
+    planned = jobs("method=joint", "train.epochs=100", *WORDS.split())
+    (estimate,) = estimates.rehearse(planned, CPU, math.inf, timed=True).values()
+    assert (estimate.seconds, len(steps)) == (pytest.approx(100 * 150 / 4), 6)
+
+
+def test_past_its_patience_a_setting_takes_the_time_of_its_kind(steps):
+    planned = jobs("method=sgd", "train.epochs=100", "train.lr=0.1,0.2", *WORDS.split())
+    found = estimates.rehearse(planned, CPU, math.inf, timed=True, patience=0).values()
+    assert [(each.seconds, each.is_timed) for each in found] == [(1250, True), (1250, False)]

@@ -11,7 +11,7 @@ it gave for the earlier tasks. What it generates, and how a class is then chosen
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Literal
 
@@ -26,7 +26,7 @@ from cl_runner.methods.base import Method, Setup
 from cl_runner.methods.hnet.hypernetwork import GeneratedNetwork
 from cl_runner.methods.shared.autoencoders import DataScale, dense_decoder, dense_encoder
 from cl_runner.methods.shared.distillation import distillation_loss
-from cl_runner.methods.shared.networks import Network, count_parameters, made_within_budget
+from cl_runner.methods.shared.networks import AnyModule, count_parameters, made_within_budget
 from cl_runner.scenarios import Task
 from cl_runner.scenarios.task import MASKED
 from cl_runner.training.adam import Adam
@@ -38,6 +38,7 @@ Variant = Literal["replay", "task_inference", "entropy", "task_given"]
 class HNET(Method):
     scenarios = ("class_il", "task_il")
     static_step = True
+    predicts_with = ("heads", "task_predictor")
 
     def __init__(
         self,
@@ -60,7 +61,7 @@ class HNET(Method):
         self.generates_classifier = variant != "replay"
         self.replays = variant in ("replay", "task_inference")
 
-        def made(network: Callable[[], Network]) -> Network:
+        def made(network: Callable[[], AnyModule]) -> AnyModule:
             return made_within_budget(setup, network, "HNET", "Lower method.chunk_size or widths.")
 
         def generated(
@@ -228,13 +229,6 @@ class HNET(Method):
 
     def num_parameters(self) -> int:
         return count_parameters(*vars(self).values())
-
-    def work(self, steps: Sequence[int]) -> float:
-        plain = count_parameters(self.setup.model)
-        generated = sum(each.hypernetwork.size for each in self._generated())
-        # Rehearsal doubles the batch, and each old task's weights cost about one more pass.
-        fixed = 2 * self.num_parameters() + 2 * generated
-        return sum(count * (fixed + old * generated) / plain for old, count in enumerate(steps))
 
 
 def _refuse_what_cannot_work(setup: Setup, variant: Variant) -> None:

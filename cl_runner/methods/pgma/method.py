@@ -4,7 +4,6 @@ An auto-encoder's code for an input is turned into part of the solver's output l
 alone. The decoder's samples, which have no labels, hold all the networks to their earlier answers.
 """
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -46,6 +45,7 @@ class Pool(NamedTuple):
 class PGMA(Method):
     scenarios = ("class_il",)
     static_step = True
+    predicts_with = ("scale", "encoder", "generator")
     transient = ("pool", "autoencoder_optimizer")
 
     def __init__(
@@ -184,12 +184,6 @@ class PGMA(Method):
 
     def num_parameters(self) -> int:
         return count_parameters(self.model, self.generator, self.encoder, self.decoder)
-
-    def work(self, steps: Sequence[int]) -> float:
-        autoencoder = self.autoencoder_steps * count_parameters(self.encoder, self.decoder)
-        passes = autoencoder + count_parameters(self.model, self.generator)
-        examples = 1 + self.replay_size / self.setup.train.batch_size
-        return sum(steps) * examples * passes / count_parameters(self.model)
 
 
 def discrepancy(codes: Tensor, prior: Tensor) -> Tensor:

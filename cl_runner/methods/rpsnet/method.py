@@ -5,7 +5,6 @@ random paths are trained beside the frozen earlier ones, with rehearsal and dist
 best is kept.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -36,7 +35,7 @@ class RPSnet(Method):
     static_step = True
     transient = ("targets", "decay")
     # A checkpoint records every candidate's fit, so each names the few weights that it changes.
-    settled = ("model",)
+    unchanged_by_steps = ("model",)
 
     def __init__(
         self,
@@ -163,16 +162,7 @@ class RPSnet(Method):
         return [each for each in self.model.modules() if isinstance(each, ModularLayer)]
 
     def snapshot(self) -> dict[str, Any]:
-        return clone(self.state_dict())  # the model too, which is not settled over a whole task
-
-    def work(self, steps: Sequence[int]) -> float:
-        train, total = self.setup.train, 0.0
-        for index, count in enumerate(steps):
-            stored = min(self.memory.capacity, index * self.setup.largest_task)
-            rehearsal = train.epochs * self.memory_repeats * stored / train.batch_size
-            switches = index > 0 and index % self.tasks_per_path == 0
-            total += (count + rehearsal) * (self.candidates if switches else 1)
-        return 1.5 * total
+        return clone(self.state_dict())  # the model too, which a whole task does change
 
 
 def _refuse_what_cannot_work(setup: Setup, rehearsed: int, held_out: int) -> None:

@@ -8,15 +8,15 @@ from torch import nn
 
 from cl_runner.methods.base import Setup
 
-Network = TypeVar("Network", bound=nn.Module)
+AnyModule = TypeVar("AnyModule", bound=nn.Module)
 
 # The weights, their gradient, Adam's two moments, and the copies that wait for a checkpoint.
 COPIES_OF_THE_WEIGHTS = 10
 
 
 def made_within_budget(
-    setup: Setup, make: Callable[[], Network], what: str, advice: str
-) -> Network:
+    setup: Setup, make: Callable[[], AnyModule], what: str, advice: str
+) -> AnyModule:
     """Measured first on the meta device, where weights take no memory."""
     with torch.device("meta"):
         size = sum(parameter.nbytes for parameter in make().parameters())

@@ -23,7 +23,7 @@ from cl_runner.training.acceleration.c_source import Translator
 from cl_runner.training.acceleration.tracing import Call, Trace, binding, concrete, storage
 
 FLAGS = "-O2 -march=native -fopenmp-simd -fno-math-errno -fno-trapping-math -shared -fPIC"
-KERNELS = Path(__file__).with_name("kernels.h")
+KERNELS = Path(__file__).with_suffix(".h")
 # What torch computes is copied into place. A saved call pays for copying about this much.
 BYTES_FOR_A_CALL = 50_000
 

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from cl_runner.training.acceleration import Untraceable
 from cl_runner.training.products import fast_products
 
 aten = torch.ops.aten
@@ -37,10 +38,6 @@ _BINDINGS: dict[Any, Callable[..., Any]] = {
     aten.t.default: torch.t,
     aten.view.default: Tensor.view,
 }
-
-
-class Untraceable(Exception):
-    """The step's operations depend on the values in its tensors."""
 
 
 @dataclass(eq=False)

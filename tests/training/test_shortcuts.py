@@ -1,0 +1,63 @@
+"""A user's code gives the same result by default as it does on the plain path."""
+
+import sys
+
+import pytest
+
+from tests.experiment.test_resuming import QUICK, assert_same, method, model
+from tests.support import job, run
+
+LONG = [*QUICK, "train.epochs=20", "scenario.num_tasks=2"]  # enough steps to be traced
+
+
+@pytest.mark.parametrize(
+    ("words", "execution"),
+    [
+        (model("shifting_hook"), "auto"),
+        (model("Annealed"), "auto"),
+        (model("shifting_hook"), "traced"),
+        (model("Annealed"), "traced"),
+        (model("counting_hook"), "traced"),
+        (method("WarmsUp"), "auto"),
+    ],
+)
+def test_python_in_a_step_is_not_frozen(words, execution, tmp_path):
+    fast, plain = (
+        run(tmp_path / how, *LONG, *words.split(), f"execution={how}")
+        for how in (execution, "eager")
+    )
+    assert_same(fast, plain)
+
+
+@pytest.mark.parametrize(
+    ("words", "execution", "is_traced"),
+    [
+        (model("Plain"), "auto", False),
+        (model("sequential"), "auto", False),
+        (model("Plain"), "traced", True),
+        *((model("Plain", under), "traced", True) for under in ("owm", "gpm", "ogd", "er")),
+        (method("Teacher"), "traced", False),
+        (method("Static"), "auto", True),
+    ],
+)
+def test_users_code_is_traced_only_if_asked_and_is_then_another_run(
+    words, execution, is_traced, tmp_path, monkeypatch, caplog
+):
+    from cl_runner.training.acceleration import tracing
+
+    traces, trace = [], tracing.trace
+    monkeypatch.setattr(tracing, "trace", lambda *given: traces.append(1) or trace(*given))
+    fast = run(tmp_path, *LONG, *words.split(), f"execution={execution}")
+    plain = job(f"output_dir={tmp_path}", *LONG, *words.split(), "execution=eager")
+    assert bool(traces) == (fast.folder != plain.folder) == is_traced
+    assert "runs eagerly" not in caplog.text
+
+
+def test_a_torch_without_the_private_interfaces_costs_only_speed(tmp_path, monkeypatch, caplog):
+    plain = run(tmp_path / "plain", *LONG, "method=sgd", "execution=eager")
+    package = "cl_runner.training.acceleration"
+    for name in ("tracing", "compiling"):
+        monkeypatch.delattr(f"{package}.{name}", raising=False)
+        monkeypatch.setitem(sys.modules, f"{package}.{name}", None)
+    assert_same(run(tmp_path, *LONG, "method=sgd"), plain)
+    assert "runs eagerly" in caplog.text
