@@ -1,6 +1,7 @@
-"""Float64 arithmetic for the oracles of the batch baselines, and a way to see a step's loss."""
+"""Float64 arithmetic for the oracles of the batch baselines, and a check of a step against one."""
 
 import numpy as np
+import pytest
 import torch
 
 from cl_runner.methods import Batch
@@ -37,3 +38,26 @@ def activations(layers, x):
 def batch_of(task, every=7):
     rows = torch.arange(0, len(task), every)
     return Batch(task.x[rows], task.y[rows], rows, torch.zeros(()))
+
+
+def gradients_given(optimizer, patch):
+    """A list that fills with the gradient of each update, none of which is then taken."""
+    given = []
+    patch.setattr(optimizer, "update", given.append)
+    return given
+
+
+def assert_descends(step, optimizer, plain_loss):
+    """The step has the value of `plain_loss`, and the slope too, which a detached term lacks."""
+    with pytest.MonkeyPatch.context() as patch:
+        given = gradients_given(optimizer, patch)
+        assert step().item() == pytest.approx(plain_loss(), rel=1e-4)
+    (gradient,) = given
+    for weights, slope in zip(optimizer.parameters, gradient, strict=True):
+        before, direction, losses = weights.data, torch.empty_like(slope).normal_().double(), []
+        for distance in (1e-7, -1e-7):
+            weights.data = before + distance * direction
+            losses.append(plain_loss())
+        weights.data = before
+        error = (slope * direction).sum() - (losses[0] - losses[1]) / 2e-7
+        assert error.abs() < 1e-3 * slope.norm() + 1e-6

@@ -23,12 +23,18 @@ PGMA = [
 RPSNET = ["method.modules=3", "method.candidates=2", "method.buffer_size=120"]
 
 CASES = {
-    "lwf": CLASSES,
-    "imm": [*CLASSES, "method.fisher_examples=50"],
-    "imm method.merge=mean method.drop_transfer=0.5": [*TASKS, "train.lr=0.2"],
+    "lwf": [*CLASSES, "train.epochs=6"],
+    "imm": [*CLASSES, "method.fisher_examples=50", "train.epochs=6", "train.lr=0.002"],
+    "imm method.merge=mean method.drop_transfer=0.5": [*TASKS, "train.epochs=4", "train.lr=0.2"],
     "icarl": [*CLASSES, "method.buffer_size=60"],
-    "pgma": [*CLASSES, *PGMA],
+    "pgma": [
+        *CLASSES,
+        *PGMA,
+        "train.epochs=4",
+        "method.first_reconstruction=0.1",
+        "method.cycle=1",
+    ],
     "rpsnet": [*CLASSES, *RPSNET],
-    "hnet": [*CLASSES, *HNET],
+    "hnet": [*CLASSES, *HNET, "train.epochs=4"],
     "hnet method.variant=task_inference": [*CLASSES, *HNET],
 }

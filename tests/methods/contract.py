@@ -3,6 +3,7 @@
 import torch
 
 from cl_runner import runs
+from cl_runner.runs import metrics
 from cl_runner.training.checkpoints import Checkpoints
 from cl_runner.training.state import tensors
 from tests.support import built, experiment, run
@@ -18,12 +19,41 @@ def assert_same_state(one, other):
     assert all(torch.equal(a, b) for a, b in zip(first, second, strict=True))
 
 
-def assert_learns(straight):
-    """Chance is 50 on a head of two classes, and at most that elsewhere."""
-    assert straight.matrix[0][0] > 85
-    assert sum(straight.matrix[-1]) / len(straight.matrix) > (
-        70 if straight.scenario.head_per_task else 25
-    )
+def assert_same_update(one, other, overrides, share):
+    """Within a share of how far each tensor moved, which can be far less than its size."""
+    methods = built(*overrides)[1], one.method, other.method
+    start, ours, plain = (method.model.state_dict() for method in methods)
+    assert_close_for_the_update(ours, plain, start, share)
+
+
+def assert_close_for_the_update(ours, plain, start, share):
+    """Three state dicts. A tensor that did not move must be equal."""
+    updates = []
+    for name in start:
+        found, expected, before = (each[name].cpu().double() for each in (ours, plain, start))
+        updates.append((expected - before).norm())
+        assert (found - expected).norm() <= share * updates[-1], name
+    assert max(updates) > 0
+
+
+def assert_learns_and_remembers(straight, overrides, tmp_path):
+    """Against fine-tuning with the same network and rate, which must itself be seen to forget."""
+    train = straight.method.setup.train
+    shared = [each for each in overrides if not each.startswith(("method", "execution"))]
+    rates = [f"train.lr={train.lr}", f"train.momentum={train.momentum}"]
+    tuned = run(tmp_path / "sgd", *shared, *rates, "method=sgd", "execution=eager").matrix
+    assert metrics.forgetting(tuned) > 10
+
+    matrix, has_heads = straight.matrix, straight.scenario.head_per_task
+    assert matrix[0][0] > 85
+    if straight.settings.method["name"] == "sgd":
+        assert min(row[-1] for row in matrix) > 80
+        return
+    # With all but the last task forgotten: guesses on heads of two classes, else no right answer.
+    forgotten = (100 + (len(matrix) - 1) * (50 if has_heads else 0)) / len(matrix)
+    bar = max(forgotten, metrics.average_accuracy(tuned)) + (5 if has_heads else 10)
+    assert metrics.average_accuracy(matrix) > bar
+    assert metrics.forgetting(matrix) < 0.75 * metrics.forgetting(tuned)
 
 
 @torch.no_grad()
@@ -86,14 +116,13 @@ def assert_resumes_exactly(straight, overrides, tmp_path, monkeypatch, caplog):
 def assert_tracing_changes_nothing(straight, overrides, tmp_path, caplog):
     assert "runs eagerly" not in caplog.text
     eager = run(tmp_path / "eager", *overrides, "execution=eager")
-    for ours, plain in zip(*(e.method.model.parameters() for e in (straight, eager)), strict=True):
-        assert (ours - plain).norm() <= 0.02 * plain.norm()
+    assert_same_update(straight, eager, overrides, share=1e-3)
 
 
 def check(overrides, tmp_path, monkeypatch, caplog):
     overrides = [*overrides, "execution=traced"]
     straight = run(tmp_path / "straight", *overrides)
-    assert_learns(straight)
+    assert_learns_and_remembers(straight, overrides, tmp_path)
     assert_predictions_ignore_the_batch(straight)
     assert_state_saves_and_loads(straight, overrides, tmp_path)
     # Equality with a second run also shows that the method is deterministic.

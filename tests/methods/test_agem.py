@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from cl_runner.methods.agem import project
+from tests.methods.batch_support import batch_of
 from tests.methods.test_replay import (
     LR,
     SMALL,
@@ -35,6 +36,24 @@ def test_a_step_is_orthogonal_to_the_gradient_on_the_memory(memory, digits):
     g = plain_gradient(method.model, batch.x, batch.y)
     reference = plain_gradient(method.model, *method.memory.take(torch.arange(30)))
     assert torch.cosine_similarity(g, reference, dim=0) < -0.05
+    projected = g - (g @ reference) / (reference @ reference) * reference
+    expected = weights_of(method.model) - LR * projected
+    method.step(batch)
+    assert_weights(method.model, expected)
+
+
+def test_the_reference_gradient_covers_every_earlier_task(digits):
+    settings = ["method=agem", "method.memory=per_task", "method.buffer_size=30"]
+    scenario, method = built(
+        *digits, "scenario=online", *SMALL, *settings, "method.reference_size=all"
+    )
+    for index in range(3):
+        learn(method, scenario.task(index))
+    batch = batch_of(scenario.task(2))
+    batch = batch._replace(x=method.memory.x[: len(batch.y)])  # old images under new labels
+    g = plain_gradient(method.model, batch.x, batch.y)
+    reference = plain_gradient(method.model, *method.memory.take(torch.arange(60)))
+    assert g @ reference < 0
     projected = g - (g @ reference) / (reference @ reference) * reference
     expected = weights_of(method.model) - LR * projected
     method.step(batch)

@@ -13,6 +13,7 @@ from tests.methods.test_replay import (
     plain_gradient,
     weights_of,
 )
+from tests.support import learn
 
 ASER = ["method=aser", "method.buffer_size=30", "method.samples_per_class=6"]
 
@@ -93,3 +94,10 @@ def test_the_least_valuable_go_and_only_a_rare_class_judges_itself(digits):
     assert torch.equal(labels, candidate_y[kept])
     assert 2 in labels
     assert torch.equal(method.memory.take(of_both_classes(0, 6))[0], judge_x)
+
+
+def test_new_classes_enter_a_full_memory_in_training(digits):
+    method, _ = at_second_task(digits, *ASER)
+    assert len(method.memory) == 30
+    learn(method, method.task)
+    assert set(method.memory.contents()[1].tolist()) == {0, 1, 2, 3}

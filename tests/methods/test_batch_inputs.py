@@ -36,7 +36,7 @@ def test_colour_images_through_a_convolutional_network(name, tmp_path):
     if name == "pgma":
         settings += ["method.autoencoder=convolutional", "method.autoencoder_widths=[4,8]"]
         settings.append("method.code_size=16")  # a smaller one takes long to pre-train
-    data = [*noisy_patterns(tmp_path, (7, 6, 3)), "model=lenet", "train.epochs=3"]
+    data = [*noisy_patterns(tmp_path, (7, 6, 3)), "model=lenet", "train.epochs=12"]
     matrix = run(tmp_path, f"method={name}", *settings, *data).matrix
     assert matrix[0][0] > 90
-    assert np.mean(matrix[-1]) >= 50
+    assert np.mean(matrix[-1]) > 65  # keeping only one of the two tasks gives 50

@@ -44,6 +44,13 @@ def test_what_is_replayed_follows_replay_from(source, classes, digits):
     assert replayed == classes
 
 
+def test_every_eligible_example_is_replayed_equally_often(digits):
+    method, batch = at_second_task(digits, "method=er", "method.buffer_size=40")
+    eligible = torch.arange(40) % 2 == 0
+    slots = torch.cat([method.retrieve(batch, eligible).slots for _ in range(1000)])
+    assert (slots.bincount(minlength=40) / 1000 - eligible / 2).abs().max() < 0.06
+
+
 def test_the_first_task_is_plain_fine_tuning(digits):
     weights = []
     for name in ("sgd", "er"):

@@ -11,6 +11,7 @@ from cl_runner.training.adam import Adam
 from tests.methods.batch_support import (
     activations,
     array,
+    assert_descends,
     batch_of,
     cross_entropy,
     layers_of,
@@ -30,11 +31,15 @@ def generated(network, task):
 
 
 def steps_of(method, task):
-    """The step of each fit that learning the task would make, by name. None is taken."""
-    steps = {}
-    method.fit = lambda task, step, name, **_: steps.update({name: step})
+    """The step and the optimizer of each fit that the task would get, by name. None is run."""
+    steps, optimizers = {}, {}
+
+    def note(task, step, optimizer, name, **_):
+        steps[name], optimizers[name] = step, optimizer
+
+    method.fit = note
     learn(method, task)
-    return steps
+    return steps, optimizers
 
 
 def test_the_chunks_are_joined_and_cut_to_length():
@@ -67,7 +72,7 @@ def test_steps_follow_the_regulariser_at_the_weights_that_adam_would_reach(digit
     network, task = method.model.double(), scenario.task(2)
     twin, batch = copy.deepcopy(network), batch_of(task)
     batch = batch._replace(x=batch.x.double())
-    step = steps_of(method, task)["train"]
+    step = steps_of(method, task)[0]["train"]
 
     theta = dict(twin.hypernetwork.named_parameters())
     old = torch.stack([twin.embeddings[0], twin.embeddings[1]]).detach()
@@ -107,7 +112,8 @@ def test_the_losses_of_replay_and_of_the_autoencoder(digits, monkeypatch):
     scenario, method = made(digits)
     learn(method, scenario.task(0))
     task = scenario.task(1)
-    teacher, steps, batch = layers_of(method.model), steps_of(method, task), batch_of(task)
+    teacher, batch = layers_of(method.model), batch_of(task)
+    steps, optimizers = steps_of(method, task)
     steps["train"](batch)  # so that the classifier is not its teacher
     noise = torch.randn(len(batch.y), 4)
     monkeypatch.setattr(torch, "randn", lambda count, size, device: noise[:count])
@@ -118,12 +124,17 @@ def test_the_losses_of_replay_and_of_the_autoencoder(digits, monkeypatch):
         inputs = np.hstack([codes, np.eye(3)[[index] * len(codes)]])
         return 1 / (1 + np.exp(-activations(generated(method.decoder, index), inputs)[-1]))
 
-    samples, classifier = decode(array(noise)[:20], 0) * span + low, layers_of(method.model)
+    samples = decode(array(noise)[:20], 0) * span + low
     targets = np.pad(activations(teacher, samples)[-1][:, :2], [(0, 0), (0, 2)])
-    p = softmax(activations(classifier, samples)[-1][:, :4] / 2)
-    distillation = -4 * (softmax(targets / 2) * np.log(p)).sum(1).mean()
-    real = cross_entropy(activations(classifier, array(batch.x))[-1][:, :4], batch.y)
-    assert steps["train"](batch).item() == pytest.approx((real + distillation) / 2, rel=1e-4)
+
+    def plain_loss():
+        classifier = layers_of(method.model)
+        p = softmax(activations(classifier, samples)[-1][:, :4] / 2)
+        distillation = -4 * (softmax(targets / 2) * np.log(p)).sum(1).mean()
+        real = cross_entropy(activations(classifier, array(batch.x))[-1][:, :4], batch.y)
+        return (real + distillation) / 2
+
+    assert_descends(lambda: steps["train"](batch), optimizers["train"], plain_loss)
 
     x = (array(batch.x).reshape(len(noise), -1) - low) / span
     mean, log_variance = np.hsplit(activations(layers_of(method.encoder), x)[-1], 2)

@@ -7,6 +7,7 @@ from cl_runner.methods import imm
 from tests.methods.batch_support import (
     activations,
     array,
+    assert_descends,
     batch_of,
     cross_entropy,
     layers_of,
@@ -70,10 +71,14 @@ def test_a_task_starts_from_the_unmerged_solution(digits):
 
 def test_l2_transfer_adds_the_squared_distance_from_the_previous_solution(digits):
     method, solutions, _ = trained(digits, "method.l2_transfer=0.3")
-    batch, layers = batch_of(method.task), layers_of(method.model)
-    distance = np.sum((vector(layers) - vector(solutions[2])) ** 2)
-    expected = cross_entropy(activations(layers, array(batch.x))[-1], batch.y) + 0.3 * distance
-    assert method.step(batch).item() == pytest.approx(expected, rel=1e-5)
+    batch = batch_of(method.task)
+
+    def plain_loss():
+        layers = layers_of(method.model)
+        distance = np.sum((vector(layers) - vector(solutions[2])) ** 2)
+        return cross_entropy(activations(layers, array(batch.x))[-1], batch.y) + 0.3 * distance
+
+    assert_descends(lambda: method.step(batch), method.optimizer, plain_loss)
 
 
 def test_drop_transfer_lets_a_unit_fall_back_to_its_previous_weights(digits):

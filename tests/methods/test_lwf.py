@@ -7,6 +7,7 @@ from cl_runner.methods.shared.distillation import distillation_loss
 from tests.methods.batch_support import (
     activations,
     array,
+    assert_descends,
     batch_of,
     cross_entropy,
     layers_of,
@@ -42,13 +43,16 @@ def test_the_loss_of_a_third_task(kind, new, old, digits):
     learn(method, task)
     method.old_heads, batch = heads, batch_of(task)  # as during the third task
 
-    logits = activations(layers_of(method.model), array(batch.x))[-1]
-    recorded = activations(teacher, array(batch.x))[-1]
-    expected = cross_entropy(logits[:, new], batch.y - new.start)
-    for head in old:
-        q, p = softmax(recorded[:, head] / 1.5), softmax(logits[:, head] / 1.5)
-        expected -= 3 * (q * np.log(p)).sum(1).mean()
-    assert method.step(batch).item() == pytest.approx(expected, rel=1e-5)
+    def plain_loss():
+        logits = activations(layers_of(method.model), array(batch.x))[-1]
+        recorded = activations(teacher, array(batch.x))[-1]
+        loss = cross_entropy(logits[:, new], batch.y - new.start)
+        for head in old:
+            q, p = softmax(recorded[:, head] / 1.5), softmax(logits[:, head] / 1.5)
+            loss -= 3 * (q * np.log(p)).sum(1).mean()
+        return loss
+
+    assert_descends(lambda: method.step(batch), method.optimizer, plain_loss)
 
 
 def test_permuted_tasks_distil_their_one_head_once(digits):

@@ -1,6 +1,7 @@
 import torch
 import torch.nn.functional as F
 
+from cl_runner.methods.shared.replay import draw_uniformly
 from cl_runner.training.state import clone
 from tests.methods.test_replay import (
     LR,
@@ -30,6 +31,17 @@ def test_retrieval_is_the_top_ten_of_the_eligible_by_loss_increase(digits):
     for count in (50, 25, 4):
         drawn = method.retrieve(batch, torch.arange(50) < count)
         assert drawn.slots[drawn.is_real].tolist() == plain_top_ten(method, batch, range(count))
+
+
+def test_only_a_random_draw_of_candidates_competes(digits):
+    method, batch = at_second_task(digits, *MIR, "method.candidates=20")
+    eligible = method.memory.filled()
+    torch.manual_seed(1)
+    candidates = draw_uniformly(eligible, 20).slots.tolist()
+    expected = plain_top_ten(method, batch, candidates)
+    assert expected != plain_top_ten(method, batch, range(50))
+    torch.manual_seed(1)
+    assert method.retrieve(batch, eligible).slots.tolist() == expected
 
 
 def test_the_real_step_starts_from_the_real_weights(digits):

@@ -6,13 +6,21 @@ import torch
 
 from cl_runner.errors import UserError
 from cl_runner.methods.pgma.method import discrepancy
-from tests.methods.batch_support import activations, array, batch_of, cross_entropy, layers_of
-from tests.methods.cases_batch import CASES
+from tests.methods.batch_support import (
+    activations,
+    array,
+    assert_descends,
+    batch_of,
+    cross_entropy,
+    gradients_given,
+    layers_of,
+)
+from tests.methods.cases_batch import CLASSES, PGMA
 from tests.support import built, learn
 
 
 def made(digits, *settings):
-    return built(*digits, *CASES["pgma"], "method=pgma", *settings)
+    return built(*digits, *CLASSES, *PGMA, "method=pgma", *settings)
 
 
 class Oracle:
@@ -94,34 +102,70 @@ def test_each_input_gets_a_block_from_its_own_code_alone(second_task):
     np.testing.assert_allclose(array(method.predict(x, None)), expected, atol=1e-4)
 
 
-def test_the_autoencoder_s_loss(second_task):
+@pytest.mark.parametrize("is_first_task", [True, False])
+def test_the_autoencoder_s_loss(is_first_task, second_task):
     method, frozen = second_task
-    oracle, old = Oracle(method), method.pool.draw(9)
-    x, prior = batch_of(method.task, every=20).x, torch.randn(10, 8)
-    pixels, z = oracle.pixels(x), array(old.codes)
-    codes, samples = oracle.encode(pixels), frozen.decode(z)
-    error, divergence = np.mean(norms(oracle.decode(codes), pixels) ** 2), mmd(codes, array(prior))
-    cycle = norms(oracle.encode(samples), z).mean() + norms(oracle.decode(z), samples).mean()
-    drift = norms(oracle.encode(samples), frozen.encode(samples)).mean()
+    old, x, prior = method.pool.draw(9), batch_of(method.task, every=20).x, torch.randn(10, 8)
+    pixels, z = frozen.pixels(x), array(old.codes)
+    samples = frozen.decode(z)
 
-    scaled = method.scale.from_inputs(x)
-    first, later = (method.autoencoder_loss(scaled, prior, pool).item() for pool in (None, old))
-    assert first == pytest.approx(0.005 * error + divergence, abs=1e-4)
-    assert later == pytest.approx(3 * 0.025 * error + divergence + 0.3 * cycle + drift, abs=1e-4)
+    def plain_loss():
+        now = Oracle(method)
+        codes = now.encode(pixels)
+        error, divergence = np.mean(norms(now.decode(codes), pixels) ** 2), mmd(codes, array(prior))
+        if is_first_task:
+            return 0.005 * error + divergence
+        cycle = norms(now.encode(samples), z).mean() + norms(now.decode(z), samples).mean()
+        drift = norms(now.encode(samples), frozen.encode(samples)).mean()
+        return 3 * 0.025 * error + divergence + 0.3 * cycle + drift
+
+    optimizer, scaled = method.autoencoder_optimizer, method.scale.from_inputs(x)
+    loss = method.autoencoder_loss(scaled, prior, None if is_first_task else old)
+    assert_descends(lambda: optimizer.minimize(loss), optimizer, plain_loss)
 
 
 def test_the_solver_s_loss_holds_it_to_its_old_activations(second_task):
     method, frozen = second_task
-    oracle, old, batch = Oracle(method), method.pool.draw(9), batch_of(method.task)
-    pixels, z = oracle.pixels(batch.x), array(old.codes)
+    old, batch = method.pool.draw(9), batch_of(method.task)
+    pixels, z = frozen.pixels(batch.x), array(old.codes)
     samples = frozen.decode(z)
-    now, then = oracle.solve(samples, frozen.encode(samples)), frozen.solve(samples, z)
-    drift = sum(np.mean(norms(*pair) ** 2) for pair in zip(now, then, strict=True))
-    expected = cross_entropy(oracle.solve(pixels, oracle.encode(pixels))[-1], batch.y)
+
+    def plain_loss():
+        oracle = Oracle(method)
+        now, then = oracle.solve(samples, frozen.encode(samples)), frozen.solve(samples, z)
+        drift = sum(np.mean(norms(*pair) ** 2) for pair in zip(now, then, strict=True))
+        logits = oracle.solve(pixels, oracle.encode(pixels))[-1]
+        return cross_entropy(logits, batch.y) + 3 * 0.01 * drift
+
     loss = method.solver_loss(batch.x, batch.y, old)
-    assert loss.item() == pytest.approx(expected + 3 * 0.01 * drift, rel=1e-4)
-    to_encoder = torch.autograd.grad(loss, [*method.encoder.parameters()], allow_unused=True)
+    to_encoder = torch.autograd.grad(
+        loss, [*method.encoder.parameters()], allow_unused=True, retain_graph=True
+    )
     assert all(each is None for each in to_encoder)
+    assert_descends(lambda: method.optimizer.minimize(loss), method.optimizer, plain_loss)
+
+
+def test_a_step_descends_both_losses_with_the_pool_and_clips_them(second_task, monkeypatch):
+    method, _ = second_task
+    batch = batch_of(method.task)
+    batch = batch._replace(y=5 - batch.y)  # wrong labels, for a gradient that needs clipping
+    torch.manual_seed(1)
+    prior, old = torch.randn(len(batch.y), 8), method.pool.draw(20)
+    scaled = method.scale.from_inputs(batch.x)
+    parts = [
+        (method.autoencoder_optimizer, method.autoencoder_loss(scaled, prior, old), 2),
+        (method.optimizer, method.solver_loss(batch.x, batch.y, old), 1),
+    ]
+    given, expected = [], []
+    for optimizer, loss, count in parts:
+        given.append(gradients_given(optimizer, monkeypatch))
+        gradient = optimizer.gradient(loss)
+        norm = torch.cat([each.flatten() for each in gradient]).norm()
+        expected.append(count * [[each * min(3 / norm, 1) for each in gradient]])
+    assert norm > 3
+    torch.manual_seed(1)
+    method.step(batch)
+    torch.testing.assert_close(given, expected)
 
 
 def test_all_four_networks_are_counted_and_no_example_is_kept(second_task):

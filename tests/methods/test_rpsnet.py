@@ -9,6 +9,7 @@ from cl_runner.training.state import clone
 from tests.methods.batch_support import (
     activations,
     array,
+    assert_descends,
     batch_of,
     cross_entropy,
     layers_of,
@@ -87,15 +88,18 @@ def test_the_loss_distils_a_teacher_that_has_the_new_path(digits):
     modules, head = weights_of(method)
     learn(method, scenario.task(2))
     teacher = summed(modules, method.paths, head)
-    modules, head = weights_of(method)
     batch = batch_of(method.task)
-    logits = activations(summed(modules, method.paths, head), array(batch.x))[-1]
     targets = np.eye(6)[batch.y]
     targets[:, :4] = activations(teacher, array(batch.x))[-1][:, :4]
-    q, p = softmax(targets / 2), softmax(logits / 2)
-    distillation = np.maximum(q * np.log(q / p), 0).sum(1).mean()
-    expected = cross_entropy(logits, batch.y) + 2.5 * distillation
-    assert method.step(batch).item() == pytest.approx(expected, rel=1e-4)
+
+    def plain_loss():
+        modules, head = weights_of(method)
+        logits = activations(summed(modules, method.paths, head), array(batch.x))[-1]
+        q, p = softmax(targets / 2), softmax(logits / 2)
+        distillation = np.maximum(q * np.log(q / p), 0).sum(1).mean()
+        return cross_entropy(logits, batch.y) + 2.5 * distillation
+
+    assert_descends(lambda: method.step(batch), method.optimizer, plain_loss)
 
 
 def test_the_best_epoch_of_the_best_candidate_is_kept(digits, monkeypatch):

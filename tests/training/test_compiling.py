@@ -33,6 +33,7 @@ def all_in_c(traced):
         return compiling.compiled(traced, only_if_faster=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["-march=native", ""])  # the second has the narrowest vectors
 def test_products_of_any_shape_and_layout_equal_float64(flags, monkeypatch):
     monkeypatch.setattr(compiling, "FLAGS", compiling.FLAGS.replace("-march=native", flags))

@@ -6,17 +6,32 @@ import torch.nn.functional as F
 from torch import nn
 
 from cl_runner.basics.seeds import Seeds
-from cl_runner.projection.vectors import flat
+from cl_runner.training import products
+from cl_runner.training.acceleration import compiling
 from cl_runner.training.loop import Loop
 from cl_runner.training.optimizer import SGD
-from cl_runner.training.products import fast_products
+from cl_runner.training.state import clone
+from tests.methods.contract import assert_close_for_the_update, assert_same_update
 from tests.support import CPU, needs_compiler, run
+
+
+@pytest.fixture
+def libraries(monkeypatch):
+    """The C that was compiled, without which a "compiled" step could be the traced one."""
+    sources, library = [], compiling._library
+
+    def noting(source, compiler):
+        sources.append(source)
+        return library(source, compiler)
+
+    monkeypatch.setattr(compiling, "_library", noting)
+    return sources
 
 
 def fitted(execution, momentum=0.0, reads_the_loss=False, width=8):
     torch.manual_seed(0)
     x, y = torch.randn(70, 300), torch.randint(3, (70,))
-    hidden = nn.Linear(300, width), nn.BatchNorm1d(width), nn.ReLU(), nn.Dropout(0.2)
+    hidden = nn.Linear(300, width, bias=False), nn.BatchNorm1d(width), nn.ReLU(), nn.Dropout(0.2)
     model = nn.Sequential(*hidden, nn.Linear(width, 3))
     optimizer, calls = SGD(model.parameters(), 0.1, momentum), []
 
@@ -25,17 +40,18 @@ def fitted(execution, momentum=0.0, reads_the_loss=False, width=8):
         loss = F.cross_entropy(model(batch.x), batch.y) * (1 - batch.progress)
         return optimizer.minimize(loss if not reads_the_loss or loss.item() > 0.5 else 2 * loss)
 
-    loop = Loop(Seeds(0), CPU, execution)
+    loop, start = Loop(Seeds(0), CPU, execution), clone(model.state_dict())
     loop.fit(step, x, y, state=[model, optimizer], epochs=3, batch_size=16, static=True)
-    return model.state_dict(), len(calls)
+    return model.state_dict(), start, len(calls)
 
 
-@pytest.mark.parametrize("execution", ["traced", "compiled"])
+@pytest.mark.parametrize("execution", ["traced", pytest.param("compiled", marks=needs_compiler)])
 @pytest.mark.parametrize(("momentum", "width"), [(0.0, 8), (0.9, 700)])
-def test_fast_step_equals_eager_step(execution, momentum, width):
-    (fast, calls), (eager, _) = (fitted(e, momentum, width=width) for e in (execution, "eager"))
-    torch.testing.assert_close(fast, eager, atol=1e-4, rtol=1e-4)
+def test_fast_step_equals_eager_step(execution, momentum, width, libraries):
+    fast, start, calls = fitted(execution, momentum, width=width)
+    assert_close_for_the_update(fast, fitted("eager", momentum, width=width)[0], start, share=1e-4)
     assert calls == 1 + 3  # the trace, and each epoch's short batch
+    assert bool(libraries) == (execution == "compiled")
 
 
 @pytest.mark.parametrize("compiler", ["no-such-compiler", "false"])
@@ -46,7 +62,7 @@ def test_without_a_compiler_the_traced_step_runs_with_one_notice(compiler, monke
 
 
 def test_step_that_reads_a_value_runs_eagerly_with_one_notice(caplog):
-    (traced, _), (eager, _) = (fitted(e, reads_the_loss=True) for e in ("traced", "eager"))
+    traced, eager = (fitted(e, reads_the_loss=True)[0] for e in ("traced", "eager"))
     torch.testing.assert_close(traced, eager, atol=0, rtol=0)
     assert caplog.text.count("runs eagerly") == 1
 
@@ -65,35 +81,46 @@ def test_sgd_is_torchs(momentum):
 
 def test_fast_products_keep_the_precision_of_float32():
     left, right = torch.randn(200, 3000), torch.randn(3000, 200)
-    before, exact = torch.backends.mkldnn.matmul.fp32_precision, left.double() @ right.double()
-    with fast_products():
+    exact = left.double() @ right.double()
+    with products.fast_products():
         assert (left @ right - exact).norm() < 1e-5 * exact.norm()  # bfloat16 gives 3e-3
-    assert torch.backends.mkldnn.matmul.fp32_precision == before
 
 
-ON_CUDA = ["sgd", "ogd", "pca_ogd", "cf_ogd method.iterations=5", "ewc", "agem", "owm", "gpm"]
+@pytest.mark.parametrize("stays_exact", [True, False])
+def test_rounding_is_permitted_only_where_it_is_unused_and_only_inside(stays_exact, monkeypatch):
+    monkeypatch.setattr(products, "_STAYS_EXACT", stays_exact)
+    matmul = torch.backends.mkldnn.matmul
+    before = matmul.fp32_precision
+    with pytest.raises(KeyboardInterrupt), products.fast_products():
+        assert (matmul.fp32_precision == "bf16") == stays_exact
+        raise KeyboardInterrupt
+    assert matmul.fp32_precision == before
+
+
+# With its 100 directions, one rounding error in this small network moves the update by 0.3%.
+CF_OGD = "cf_ogd method.iterations=3 method.num_directions=10"
+ON_CUDA = ["sgd", "ogd", "pca_ogd", CF_OGD, "ewc", "agem", "owm", "gpm"]
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
-def assert_runs_agree(digits, tmp_path, method, *ways):
+def assert_runs_agree(digits, tmp_path, method, *ways, share=1e-3):
     overrides = [*digits, *f"method={method} model.depth=2 model.width=32 train.epochs=4".split()]
     one, other = (
         run(tmp_path / str(number), *overrides, f"execution={how}", device=torch.device(where))
         for number, (where, how) in enumerate(ways)
     )
-    ours, plain = (flat(each.method.model.parameters()).cpu() for each in (one, other))
-    assert (ours - plain).norm() < 0.01 * plain.norm()
+    assert_same_update(one, other, overrides, share)
     assert one.matrix[-1] == pytest.approx(other.matrix[-1], abs=2)
 
 
+@pytest.mark.slow
 @needs_compiler
-@pytest.mark.parametrize(
-    "method", ["ogd", "cf_ogd method.iterations=3", "aop scenario=class_il", "er scenario=class_il"]
-)
-def test_compiled_run_equals_eager(method, digits, tmp_path, caplog):
+@pytest.mark.parametrize("method", ["ogd", CF_OGD, "aop scenario=class_il", "er scenario=class_il"])
+def test_compiled_run_equals_eager(method, digits, tmp_path, caplog, libraries):
     method += " scenario.num_tasks=2"
     assert_runs_agree(digits, tmp_path, method, ("cpu", "compiled"), ("cpu", "eager"))
-    assert "compiler" not in caplog.text and "runs eagerly" not in caplog.text
+    assert len(libraries) == 2  # a step for each task
+    assert "compiler" not in caplog.text
 
 
 @needs_cuda
@@ -106,11 +133,11 @@ def test_cuda_graph_equals_eager(method, digits, tmp_path, caplog):
 @needs_cuda
 @pytest.mark.parametrize("method", [*ON_CUDA, "rls method.num_features=200"])
 def test_cuda_agrees_with_the_cpu(method, digits, tmp_path):
-    assert_runs_agree(digits, tmp_path, method, ("cuda", "auto"), ("cpu", "auto"))
+    assert_runs_agree(digits, tmp_path, method, ("cuda", "auto"), ("cpu", "auto"), share=0.05)
 
 
 @needs_cuda
-@pytest.mark.parametrize("method", ["sgd", "cf_ogd method.iterations=5", "owm"])
+@pytest.mark.parametrize("method", ["sgd", CF_OGD, "owm"])
 def test_no_host_synchronisation_inside_an_epoch(method, digits, tmp_path, monkeypatch):
     accelerated = Loop._accelerated
 
