@@ -2,6 +2,8 @@
 
 import hashlib
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,3 +47,17 @@ def set_global_random_state(state: dict[str, Any], device: torch.device) -> None
         torch.cuda.set_rng_state(state["cuda"], device)
     np.random.set_state(state["numpy"])
     random.setstate(state["python"])
+
+
+@contextmanager
+def seeded_apart(seeds: Seeds, *purpose: str | int) -> Iterator[None]:
+    """For a user's code on the CPU: it draws the same numbers each time, and shifts no others."""
+    cpu = torch.device("cpu")
+    state, seed = global_random_state(cpu), seeds.of(*purpose)
+    torch.default_generator.manual_seed(seed)  # torch.manual_seed would reach the GPUs too
+    np.random.seed(seed)
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        set_global_random_state(state, cpu)

@@ -9,6 +9,7 @@ from typing import Any
 from cl_runner.config.checking import Checker
 from cl_runner.config.composing import Composer
 from cl_runner.config.overrides import Point, expand, parse
+from cl_runner.experiment.inputs import forget_inputs
 from cl_runner.experiment.settings import Settings
 from cl_runner.runs import DECIDING, RunFolder, run_id
 
@@ -34,6 +35,7 @@ class Job:
 
 def plan(composer: Composer, words: Sequence[str]) -> tuple[list[Job], list[str]]:
     """The jobs, and the overrides that are for Hydra itself."""
+    forget_inputs()
     for_hydra = [word for word in words if word.lstrip("+~").startswith(("hydra.", "hydra/"))]
     typed = parse([word for word in words if word not in for_hydra], composer.loader)
     experiments = {"experiment": typed.pop("experiment")} if "experiment" in typed else {}

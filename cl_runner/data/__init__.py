@@ -1,7 +1,18 @@
-"""Data sets: the built-in ones, users' arrays and image folders, and frozen features of images."""
+"""Data sets: the built-in ones, users' arrays, images and functions, and frozen features."""
 
 from cl_runner.data.config import DatasetConfig
-from cl_runner.data.dataset import Dataset, Split, stratified_split
-from cl_runner.data.loading import fingerprint, load_dataset
+from cl_runner.data.dataset import Dataset
+from cl_runner.data.loading import load_dataset
+from cl_runner.data.outline import fingerprint
+from cl_runner.data.raw import Label
+from cl_runner.data.splits import Split, stratified_split
 
-__all__ = ["Dataset", "DatasetConfig", "Split", "fingerprint", "load_dataset", "stratified_split"]
+__all__ = [
+    "Dataset",
+    "DatasetConfig",
+    "Label",
+    "Split",
+    "fingerprint",
+    "load_dataset",
+    "stratified_split",
+]

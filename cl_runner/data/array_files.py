@@ -3,13 +3,15 @@
 import pickle
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
 
-from cl_runner.data.source import require_memory
+from cl_runner.data.image_files import Images
+from cl_runner.data.raw import Examples, require_memory
 from cl_runner.errors import UserError
 
 TOO_LARGE_ADVICE = "Save fewer or smaller examples, or images as uint8."
@@ -17,7 +19,7 @@ TOO_LARGE_ADVICE = "Save fewer or smaller examples, or images as uint8."
 
 class NpzFile:
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.origin = path
         try:
             with zipfile.ZipFile(path) as archive:
                 members = archive.infolist()
@@ -28,20 +30,33 @@ class NpzFile:
 
     def read(self, key: str) -> np.ndarray:
         try:
-            with np.load(self.path, allow_pickle=False) as arrays:
+            with np.load(self.origin, allow_pickle=False) as arrays:
                 return arrays[key]
         except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError) as error:
             if "allow_pickle" in str(error):
                 raise UserError(
-                    f"{self.path}: {key} holds Python objects, which are unsafe to load. Save "
-                    "labels with .astype(str), and inputs as one array of numbers."
+                    f"{self.origin}: {key} holds Python objects, which are unsafe to load. Save "
+                    "text labels as numpy.asarray(labels, dtype=str), and inputs as "
+                    "numpy.asarray(inputs, dtype=float). Both take pandas columns and tables."
                 ) from error
-            raise UserError(f"{self.path}: {key} is damaged: {error}") from error
+            raise UserError(f"{self.origin}: {key} is damaged: {error}") from error
 
 
-class TorchFile:
+class ArraysInMemory:
+    def __init__(self, origin: Path | str, content: object) -> None:
+        self.origin = origin
+        self._values = dict(_flattened(content, ""))
+        self.keys = list(self._values)
+
+    def read(self, key: str) -> Examples:
+        try:
+            return as_examples(self._values[key])
+        except (RuntimeError, TypeError, ValueError) as error:
+            raise UserError(f"{self.origin}: {key} is not one array: {error}") from error
+
+
+class TorchFile(ArraysInMemory):
     def __init__(self, path: Path) -> None:
-        self.path = path
         require_memory(path, path.stat().st_size, TOO_LARGE_ADVICE)
         try:
             # Mapped, a tensor is read only when it is used. torch's oldest format cannot be mapped.
@@ -53,24 +68,31 @@ class TorchFile:
             ) from error
         except (RuntimeError, EOFError, OSError, LookupError, ValueError) as error:
             raise UserError(f"{path} is cut short, or was not written by torch.save.") from error
-        self._values = dict(_flattened(content, ""))
-        self.keys = list(self._values)
-
-    def read(self, key: str) -> np.ndarray:
-        value = self._values[key]
-        try:
-            if isinstance(value, list | tuple) and value and isinstance(value[0], torch.Tensor):
-                value = torch.stack(value)
-            if not isinstance(value, torch.Tensor):
-                return np.array(value)
-            # NumPy has no bfloat16. The copy frees the result from the mapped file.
-            dtype = torch.float32 if value.dtype == torch.bfloat16 else value.dtype
-            return value.detach().to_dense().to(dtype, copy=True).numpy()
-        except (RuntimeError, TypeError, ValueError) as error:
-            raise UserError(f"{self.path}: {key} is not one array: {error}") from error
+        super().__init__(path, content)
 
 
-def open_arrays(path: Path) -> NpzFile | TorchFile:
+NamedArrays = NpzFile | ArraysInMemory
+
+
+def as_examples(value: object) -> Examples:
+    """One array from tensors, lists or pandas objects. PIL images stay images."""
+    if isinstance(value, Images):
+        return value
+    if isinstance(value, list | tuple) and value:
+        if isinstance(value[0], Image.Image | Path):
+            return Images(tuple(value))
+        if isinstance(value[0], torch.Tensor):
+            value = torch.stack(value)
+    if isinstance(value, torch.Tensor):
+        # NumPy has no bfloat16. The copy frees the result from a mapped file.
+        dtype = torch.float32 if value.dtype == torch.bfloat16 else value.dtype
+        return value.detach().to_dense().to("cpu", dtype, copy=True).numpy()
+    array = np.asarray(value)
+    # pandas gives objects for text, and for a table whose columns differ in type.
+    return np.array(array.tolist()) if array.dtype == object else array
+
+
+def open_arrays(path: Path) -> NamedArrays:
     suffix = path.suffix.lower()
     if suffix not in (".npz", ".pt", ".pth"):
         raise UserError(
@@ -82,7 +104,7 @@ def open_arrays(path: Path) -> NpzFile | TorchFile:
 
 def _flattened(content: object, key: str) -> Iterator[tuple[str, object]]:
     """Name what is nested: {"train": (a, b)} gives train.x and train.y."""
-    if isinstance(content, dict):
+    if isinstance(content, Mapping):
         for name, value in content.items():
             yield from _flattened(value, f"{key}.{name}".lstrip("."))
     elif isinstance(content, list | tuple) and len(content) == 2 and _is_pair(*content):
@@ -93,6 +115,6 @@ def _flattened(content: object, key: str) -> Iterator[tuple[str, object]]:
 
 def _is_pair(x: object, y: object) -> bool:
     """Tells inputs and labels from a list of two examples."""
-    if not isinstance(x, torch.Tensor):
+    if not isinstance(x, torch.Tensor | np.ndarray):
         return False
-    return x.shape != y.shape if isinstance(y, torch.Tensor) else isinstance(y, list | tuple)
+    return x.shape != y.shape if hasattr(y, "shape") else isinstance(y, list | tuple)

@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 from cl_runner.errors import UserError
 
 SAMPLE = "mnist_sample"
-DOWNLOADED = ("mnist", "fashion_mnist", "emnist", "cifar10", "cifar100")
+# With the number of classes of each.
+DOWNLOADED = {"mnist": 10, "fashion_mnist": 10, "emnist": 47, "cifar10": 10, "cifar100": 100}
 FEATURES = ("cifar10_features", "cifar100_features")
 USERS_OWN = {"arrays": "an .npz or .pt file", "folder": "a folder that holds a folder a class"}
 NAMES = (SAMPLE, *DOWNLOADED, *FEATURES, *USERS_OWN)
@@ -18,24 +20,33 @@ SMALLEST_BACKBONE_INPUT = 32
 @dataclass
 class DatasetConfig:
     name: str = SAMPLE
+    _target_: str | None = None  # a user's function that returns the data
     path: str | None = None  # for arrays and folder
     pad_to: int | None = None  # pads images with black to this side, before normalising
     normalize: bool = True  # false leaves pixels in [0, 1] and features as they are
-    mean: list[float] | None = None  # null: from the training data
+    mean: list[float] | None = None  # null: measured
     std: list[float] | None = None
+    statistics: Literal["first_task", "all_tasks"] = "first_task"  # what they are measured on
+    white: float | None = None  # the stored value that is white; null: from the training data
     backbone: str | None = None  # a timm model, whose features replace the images
+    precision: Literal["float32", "bfloat16"] = "float32"  # the backbone's
     image_size: int | None = None  # the side that a backbone's or a folder's images are resized to
     channels_last: bool | None = None  # for arrays whose shape does not tell
     test_fraction: float = 0.2  # held out of a file or folder that has no test part
 
     def __post_init__(self) -> None:
+        if self._target_ is None:
+            self._check_name()
         self._check_source()
         self._check_sizes()
         self._check_statistics()
 
-    def _check_source(self) -> None:
+    def _check_name(self) -> None:
         if self.name not in NAMES:
-            raise UserError(f"dataset.name={self.name} is not one of {', '.join(NAMES)}.")
+            raise UserError(
+                f"dataset.name={self.name} is not one of {', '.join(NAMES)}. "
+                "A data set of your own needs a line `_target_: FILE.FUNCTION`."
+            )
         if self.name in USERS_OWN and not self.path:
             raise UserError(f"dataset={self.name} needs dataset.path: {USERS_OWN[self.name]}.")
         if self.name not in USERS_OWN and self.path is not None:
@@ -43,11 +54,20 @@ class DatasetConfig:
                 f"dataset.path is for dataset=arrays and dataset=folder, not dataset={self.name}. "
                 "Built-in data sets lie in data_dir."
             )
+
+    def _check_source(self) -> None:
+        if self._target_ and self.path is not None:
+            raise UserError(
+                f"dataset.path does not reach {self._target_}. Give its argument another name, "
+                "such as root."
+            )
+        if self.precision != "float32" and not self.backbone:
+            raise UserError("dataset.precision is only for a dataset.backbone.")
         if self.backbone == "" or (self.name in FEATURES and self.backbone is None):
             raise UserError(
                 "dataset.backbone must name a timm model, such as timm/resnet18.a1_in1k."
             )
-        if self.channels_last is not None and self.name != "arrays":
+        if self.channels_last is not None and self.name != "arrays" and not self._target_:
             raise UserError("dataset.channels_last is only for dataset=arrays.")
         if not 0 < self.test_fraction < 1:
             raise UserError(
@@ -61,7 +81,7 @@ class DatasetConfig:
             if self.backbone:
                 raise UserError("dataset.pad_to must be null with a dataset.backbone.")
         if self.image_size is not None:
-            if not self.backbone and self.name != "folder":
+            if not (self.backbone or self._target_) and self.name != "folder":
                 raise UserError(
                     "dataset.image_size is for dataset=folder or a dataset.backbone. "
                     "dataset.pad_to enlarges other images."
@@ -74,6 +94,8 @@ class DatasetConfig:
                 )
 
     def _check_statistics(self) -> None:
+        if self.white is not None and not 0 < self.white < math.inf:
+            raise UserError(f"dataset.white must be null or a positive number, not {self.white}.")
         if self.mean is not None and not (self.mean and all(map(math.isfinite, self.mean))):
             raise UserError(f"dataset.mean must be null or a list of numbers, not {self.mean}.")
         if self.std is not None and not (self.std and all(0 < s < math.inf for s in self.std)):

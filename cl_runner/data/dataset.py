@@ -1,68 +1,63 @@
-"""A labelled data set, as every source delivers it to the scenarios."""
+"""A labelled data set, as every reader delivers it to the scenarios."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-
-@dataclass(frozen=True)
-class Split:
-    """Examples as stored, and their classes.
-
-    x is (N, channels, height, width) or (N, features), as uint8 or float32.
-    y is (N,) int64 and indexes `Dataset.class_names`.
-    """
-
-    x: Tensor
-    y: Tensor
-
-    def __len__(self) -> int:
-        return len(self.y)
-
-    def take(self, rows: Tensor) -> "Split":
-        return Split(self.x[rows], self.y[rows])
+from cl_runner.data.config import DatasetConfig
+from cl_runner.data.decoding import Decoder
+from cl_runner.data.normalization import LINEAR_RANGE, Normalization, given, measured, padded
+from cl_runner.data.raw import Label
+from cl_runner.data.splits import Split
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """Training data, a way to the test data, and the step from stored values to model inputs."""
-
     train: Split
     load_test: Callable[[], Split]  # a function, so that tuning never reads the test set
-    class_names: tuple[str, ...]
-    mean: Tensor  # broadcasts against one example
-    std: Tensor
-    pad_to: int | None = None
+    labels: tuple[Label, ...]  # of the classes, as the data have them
+    decoder: Decoder
+    config: DatasetConfig
 
     @property
     def num_classes(self) -> int:
-        return len(self.class_names)
+        return len(self.labels)
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        return tuple(self.inputs(self.train.x[:1]).shape[1:])
+        return tuple(padded(self.train.x[:1], self.config.pad_to).shape[1:])
 
-    def inputs(self, x: Tensor) -> Tensor:
-        """Stored examples as float32 model inputs: bytes scaled to [0, 1], padded, normalised."""
-        x = x if x.is_floating_point() else x / 255
-        if self.pad_to is not None:
-            rows, columns = self.pad_to - x.shape[-2], self.pad_to - x.shape[-1]
-            x = F.pad(x, (columns // 2, columns - columns // 2, rows // 2, rows - rows // 2))
-        return (x - self.mean.to(x.device)).div_(self.std.to(x.device))
+    def normalization(self, first_task: Callable[[], Tensor]) -> Normalization:
+        """`first_task` gives that task's training examples, and is called only to measure them."""
+        config, x = self.config, self.train.x
+        if not config.normalize:
+            return Normalization(torch.zeros(()), torch.ones(()), config.pad_to)
+        # A data set's own values are for its pixels, not for their features.
+        mean, std = (
+            None if values is None or config.backbone else given(key, values, x)
+            for key, values in (("mean", config.mean), ("std", config.std))
+        )
+        if mean is not None and std is not None:
+            return Normalization(mean, std, config.pad_to)
+        is_whole = config.statistics == "all_tasks"
+        found_mean, found_std = self._of_all_tasks if is_whole else self._measured(first_task())
+        mean = found_mean if mean is None else mean
+        if std is not None:
+            return Normalization(mean, std, config.pad_to)
+        if is_whole:
+            return Normalization(mean, found_std.where(found_std > 0, 1), config.pad_to)
+        # What is constant so far may vary later. Too small a guess does no harm beyond the linear
+        # range, while too large a one would hide it.
+        guess = found_std[found_std > 0].median().nan_to_num(1).clamp(max=1)
+        std = found_std.where(found_std > 0, guess)
+        return Normalization(mean, std, config.pad_to, LINEAR_RANGE)
 
+    @cached_property
+    def _of_all_tasks(self) -> tuple[Tensor, Tensor]:
+        return self._measured(self.train.x)
 
-def stratified_split(
-    y: Tensor, fraction: float, generator: torch.Generator
-) -> tuple[Tensor, Tensor]:
-    """The rows kept and the rows held out, each ascending, with `fraction` of each class held.
-
-    A class of two examples or more appears on both sides. A lone example is kept.
-    """
-    is_held = torch.zeros(len(y), dtype=torch.bool)
-    for rows in y.argsort(stable=True).split(y.unique(return_counts=True)[1].tolist()):
-        count = min(max(round(fraction * len(rows)), 1), len(rows) - 1)
-        is_held[rows[torch.randperm(len(rows), generator=generator)[:count]]] = True
-    return (~is_held).nonzero().flatten(), is_held.nonzero().flatten()
+    def _measured(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return measured(x, self.config.pad_to, x.ndim == 2 and self.train.x.is_floating_point())

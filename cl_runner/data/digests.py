@@ -4,7 +4,7 @@ import hashlib
 from functools import cache
 from pathlib import Path
 
-from torch import Tensor
+import numpy as np
 
 from cl_runner.errors import UserError
 
@@ -13,22 +13,22 @@ def text_digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()
 
 
-def tensor_digest(x: Tensor) -> str:
-    digest = hashlib.sha256(f"{tuple(x.shape)} {x.dtype}".encode())
-    digest.update(x.contiguous().numpy().data)
+def array_digest(x: np.ndarray) -> str:
+    digest = hashlib.sha256(f"{x.shape} {x.dtype}".encode())
+    digest.update(np.ascontiguousarray(x).reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
 
 
 def file_digest(path: Path) -> str:
-    """Reads the file again only if its size or its time of change differs."""
+    """Reads the file again only if its size or one of its times of change differs."""
     try:
         status = path.stat()
-        return _read_digest(path.absolute(), status.st_size, status.st_mtime_ns)
+        return _read_digest(path.absolute(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}.") from error
 
 
 @cache
-def _read_digest(path: Path, size: int, changed: int) -> str:
+def _read_digest(path: Path, *status: int) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -19,7 +19,7 @@ from torchvision import datasets
 from torchvision.datasets.mnist import read_image_file, read_label_file
 from torchvision.datasets.utils import check_integrity
 
-from cl_runner.data.source import Source, with_test_part
+from cl_runner.data.raw import RawData, with_test_part
 from cl_runner.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -120,10 +120,10 @@ LAYOUTS: dict[str, _Mnist | _Cifar] = {
 }
 
 
-def read_downloaded(name: str, data_dir: Path) -> Source:
-    def read(train: bool) -> tuple[Tensor, np.ndarray]:
+def read_downloaded(name: str, data_dir: Path) -> RawData:
+    def read(train: bool) -> tuple[np.ndarray, np.ndarray]:
         x, y = _read_or_download(name, data_dir, train)
-        return x, y.numpy().astype(str)
+        return x.numpy(), y.numpy()
 
     return with_test_part(data_dir, *read(train=True), lambda: read(train=False))
 

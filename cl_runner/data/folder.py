@@ -3,18 +3,18 @@
 import logging
 import os
 import re
-import statistics
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from cl_runner.data.digests import file_digest, text_digest
-from cl_runner.data.image_files import ImageFiles, Shape
-from cl_runner.data.source import (
+from cl_runner.data.image_files import Images
+from cl_runner.data.raw import (
     PART_NAMES,
-    Source,
+    RawData,
     listing,
-    require_memory,
     with_held_out_part,
     with_test_part,
 )
@@ -35,81 +35,116 @@ SUFFIXES = (
     ".ppm",
     ".pgm",
 )
-# The runner's models are built for small images.
-LARGEST_AUTOMATIC_SIDE = 64
+# Tiny-ImageNet labels its validation images in this file: on each line a name, a tab and a class.
+ANNOTATIONS = "val_annotations.txt"
 LAYOUT = "Expected CLASS/IMAGE, or train/CLASS/IMAGE and test/CLASS/IMAGE."
 
 
-def read_folder(root: Path, test_fraction: float) -> Source:
-    """Lists the images. They are decoded later, by `common_shape` and `ImageFiles.read`."""
-    parts = _part_folders(root)
-    files, labels = _labelled_files(parts.get("train", root))
-    test_folder = parts.get("test", parts.get("val"))
-    if test_folder is None:
+@dataclass(frozen=True)
+class FolderLayout:
+    train: Path
+    test: Path | None = None
+    unused: tuple[Path, ...] = ()
+
+
+def read_folder(root: Path, test_fraction: float) -> RawData:
+    """Lists the images, and decodes none."""
+    layout = layout_of(root)
+    files, labels = _labelled_files(layout.train)
+    if layout.unused:
+        log.warning("%s: these folders are not used: %s.", root, _names(layout.unused))
+    if (test := layout.test) is None:
         return with_held_out_part(root, files, labels, test_fraction)
-    log.info("Training on %s and testing on %s.", parts["train"], test_folder)
-    return with_test_part(root, files, labels, lambda: _labelled_files(test_folder))
+    log.info("Training on %s and testing on %s.", layout.train, test)
+    read_test = _annotated_files if is_annotated(test) else _labelled_files
+    return with_test_part(root, files, labels, lambda: read_test(test))
 
 
 def folder_digest(root: Path) -> str:
     """Covers the images and their places, and no stray file."""
     return text_digest(
-        "\n".join(f"{p.relative_to(root).as_posix()} {file_digest(p)}" for p in _walk(root)[0])
+        "\n".join(f"{p.relative_to(root).as_posix()} {file_digest(p)}" for p in walk(root)[0])
     )
 
 
-def common_shape(root: Path, files: ImageFiles, side: int | None) -> Shape:
-    """The shape that all images are brought to: grey only if they all are."""
-    shapes = files.shapes()
-    channels = max(shape.channels for shape in shapes)
-    sizes = {(shape.height, shape.width) for shape in shapes}
-    if side is None and len(sizes) > 1:
-        typical_side = statistics.median_low(min(shape.height, shape.width) for shape in shapes)
-        side = min(typical_side, LARGEST_AUTOMATIC_SIDE)
-        log.warning(
-            "The images in %s differ in size, so they are resized to dataset.image_size=%d.",
-            *(root, side),
-        )
-    height, width = sizes.pop() if side is None else (side, side)
-    require_memory(
-        root,
-        len(files) * channels * height * width,
-        f"Set a dataset.image_size under {min(height, width)}, or a dataset.backbone.",
-    )
-    return Shape(channels, height, width)
-
-
-def _part_folders(root: Path) -> dict[str, Path]:
-    """The train, test and val folders that exist; none where `root` holds the classes itself."""
-    found = {
-        part: [f for f in _subfolders(root) if set(re.split("[^a-z]+", f.name.lower())) & {*names}]
-        for part, names in PART_NAMES.items()
-    }
-    # Alone and full of images, "train" is a class of vehicle and "test_tube" one of glassware.
-    is_split = any(_subfolders(folder) for folders in found.values() for folder in folders)
-    if not is_split and not (found["train"] and (found["test"] or found["val"])):
-        return {}
+def layout_of(root: Path) -> FolderLayout:
+    found = part_folders(root)
+    named = [folder for folders in found.values() for folder in folders]
+    others = [folder for folder in subfolders(root) if folder not in named and walk(folder)[0]]
+    has_two_parts = found["train"] and (found["test"] or found["val"])
+    # Full of images, "train" is a class of vehicle and "test_tube" one of glassware.
+    if not any(map(subfolders, named)) and (others or not has_two_parts):
+        return FolderLayout(root)
+    if others and not has_two_parts:
+        _require_classes(root, named, others)
+        return FolderLayout(root)
     if not found["train"]:
         raise UserError(f"{root} has a test folder but no train folder. {LAYOUT}")
     for part, folders in found.items():
         if len(folders) > 1:
-            raise UserError(
-                f"{root} has several {part} folders: {listing(f.name for f in folders)}. Keep one."
-            )
-    return {part: folders[0] for part, folders in found.items() if folders}
+            raise UserError(f"{root} has several {part} folders: {_names(folders)}. Keep one.")
+    (train,) = found["train"]
+    # Competitions publish their test images without labels: loose, or in one folder.
+    no_class = {"images", "unknown"} - _inner_names(train)
+    held = found["test"] + found["val"]
+    test = next((f for f in held if is_annotated(f) or _inner_names(f) - no_class), None)
+    return FolderLayout(train, test, tuple(f for f in held + others if f != test))
 
 
-def _labelled_files(folder: Path) -> tuple[ImageFiles, np.ndarray]:
-    classes = _subfolders(folder)
+def part_folders(root: Path) -> dict[str, list[Path]]:
+    """The folders whose names could mean the training, the test or the validation part."""
+    return {
+        part: [f for f in subfolders(root) if set(re.split("[^a-z]+", f.name.lower())) & {*names}]
+        for part, names in PART_NAMES.items()
+    }
+
+
+def is_annotated(folder: Path) -> bool:
+    return (folder / ANNOTATIONS).is_file() and _inner_names(folder) == {"images"}
+
+
+def _require_classes(root: Path, named: list[Path], others: list[Path]) -> None:
+    """A folder named like a part is a class if it is built like its neighbours."""
+    inner = {name for folder in named for name in _inner_names(folder)}
+    has_own_images = any(path.parent == folder for folder in named for path in walk(folder)[0])
+    is_alike = all(_inner_names(f) and not _inner_names(f) & inner for f in others)
+    if not (has_own_images or is_alike or inner == {"images"}):
+        raise UserError(
+            f"{root}: {_names(named)} could be a part of the data, or a class like "
+            f"{_names(others)}. If these are all classes, move them into one new folder named "
+            "train. If not, keep only train and test."
+        )
+    log.warning("%s: %s is read as a class, like %s.", root, _names(named), _names(others))
+
+
+def _names(folders: Iterable[Path]) -> str:
+    return listing(folder.name for folder in folders)
+
+
+def _inner_names(folder: Path) -> set[str]:
+    return {each.name for each in subfolders(folder)}
+
+
+def _annotated_files(folder: Path) -> tuple[Images, np.ndarray]:
+    lines = (folder / ANNOTATIONS).read_text("utf-8-sig", "replace").splitlines()
+    classes = {words[0]: words[1] for words in map(str.split, lines) if len(words) > 1}
+    images = walk(folder)[0]
+    if missing := [path.name for path in images if path.name not in classes]:
+        raise UserError(f"{folder / ANNOTATIONS} gives no class for {listing(missing, limit=3)}.")
+    return Images(tuple(images)), np.array([classes[path.name] for path in images])
+
+
+def _labelled_files(folder: Path) -> tuple[Images, np.ndarray]:
+    classes = subfolders(folder)
     if not classes:
         raise UserError(f"{folder} has no class folders. {LAYOUT}")
-    inner_names = {tuple(f.name for f in _subfolders(c)) for c in classes}
+    inner_names = {tuple(f.name for f in subfolders(c)) for c in classes}
     if len(inner_names) == 1 and len(shared := inner_names.pop()) > 1:
         raise UserError(
             f"{folder}: every folder in it ({listing(c.name for c in classes)}) holds the folders "
             f"{listing(shared)}, so it is unclear which are the classes. {LAYOUT}"
         )
-    images, others = _walk(folder)
+    images, others = walk(folder)
     skipped = others + [path for path in images if path.parent == folder]
     images = [path for path in images if path.parent != folder]
     labels = [path.relative_to(folder).parts[0] for path in images]
@@ -123,14 +158,14 @@ def _labelled_files(folder: Path) -> tuple[ImageFiles, np.ndarray]:
             "%s: skipped what is not an image in a class folder: %s.",
             *(folder, listing((str(path.relative_to(folder)) for path in skipped), limit=3)),
         )
-    return ImageFiles(tuple(images)), np.array(labels)
+    return Images(tuple(images)), np.array(labels)
 
 
 def _is_visible(name: str) -> bool:
     return not name.startswith(".") and name not in ("__MACOSX", "Thumbs.db", "desktop.ini")
 
 
-def _subfolders(folder: Path) -> list[Path]:
+def subfolders(folder: Path) -> list[Path]:
     try:
         with os.scandir(folder) as entries:
             return sorted(Path(e.path) for e in entries if _is_visible(e.name) and e.is_dir())
@@ -138,12 +173,12 @@ def _subfolders(folder: Path) -> list[Path]:
         raise UserError(f"{folder} cannot be read: {error.strerror}.") from error
 
 
-def _walk(folder: Path) -> tuple[list[Path], list[Path]]:
+def walk(folder: Path) -> tuple[list[Path], list[Path]]:
     """The images and the other visible files at any depth, in the same order on every machine."""
     images: list[Path] = []
     others: list[Path] = []
-    for parent, subfolders, names in os.walk(folder, followlinks=True):
-        subfolders[:] = sorted(filter(_is_visible, subfolders))
+    for parent, inner, names in os.walk(folder, followlinks=True):
+        inner[:] = sorted(filter(_is_visible, inner))
         for name in sorted(filter(_is_visible, names)):
             (images if name.lower().endswith(SUFFIXES) else others).append(Path(parent, name))
     return images, others

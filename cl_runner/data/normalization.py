@@ -1,38 +1,48 @@
-"""The mean and deviation that turn stored examples into model inputs."""
+"""The last step from stored examples to model inputs."""
 
-import logging
-from dataclasses import replace
+from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from cl_runner.data.config import DatasetConfig
-from cl_runner.data.dataset import Dataset
 from cl_runner.errors import UserError
-
-log = logging.getLogger(__name__)
 
 VALUES_PER_CHUNK = 2**20
 # A feature that is nearly always zero has a tiny deviation, which would make its rare values huge.
 LARGEST_FEATURE = 10
+# In deviations. What barely varies in the first task can lie a million of them out in the next.
+LINEAR_RANGE = 3
 
 
-def normalized(dataset: Dataset, config: DatasetConfig) -> Dataset:
-    """`dataset`, whose mean is 0 and deviation 1, with the configured or the measured ones."""
-    mean, std = config.mean, config.std
-    if config.backbone and (mean or std):
-        log.info("dataset.mean and dataset.std are not used: the backbone brings its own.")
-        mean = std = None
-    if mean is None or std is None:
-        measured_mean, measured_std = _measure(dataset)
-    return replace(
-        dataset,
-        mean=measured_mean if mean is None else _given("mean", mean, dataset.train.x),
-        std=measured_std if std is None else _given("std", std, dataset.train.x),
-    )
+@dataclass(frozen=True)
+class Normalization:
+    mean: Tensor  # broadcasts against one example
+    std: Tensor
+    pad_to: int | None
+    linear_range: float | None = None  # beyond it, inputs grow with the logarithm
+
+    def __call__(self, x: Tensor) -> Tensor:
+        x = (padded(scaled(x), self.pad_to) - self.mean.to(x.device)).div_(self.std.to(x.device))
+        if self.linear_range is None:
+            return x
+        inside = x.clamp(-self.linear_range, self.linear_range)
+        return x.sub_(inside).abs_().log1p_().copysign_(inside).add_(inside)
 
 
-def _given(key: str, values: list[float], x: Tensor) -> Tensor:
+def scaled(x: Tensor) -> Tensor:
+    """float32, with bytes in [0, 1]."""
+    return x if x.is_floating_point() else x / 255
+
+
+def padded(x: Tensor, side: int | None) -> Tensor:
+    if side is None:
+        return x
+    rows, columns = side - x.shape[-2], side - x.shape[-1]
+    return F.pad(x, (columns // 2, columns - columns // 2, rows // 2, rows - rows // 2))
+
+
+def given(key: str, values: list[float], x: Tensor) -> Tensor:
     if len(values) not in (1, x.shape[1]):
         raise UserError(
             f"dataset.{key} has {len(values)} values. Give one, or one for each "
@@ -41,14 +51,15 @@ def _given(key: str, values: list[float], x: Tensor) -> Tensor:
     return torch.tensor(list(values), dtype=torch.float32).view(-1, *[1] * (x.ndim - 2))
 
 
-def _measure(dataset: Dataset) -> tuple[Tensor, Tensor]:
-    """For each channel of the padded images, for each feature, or once for flattened bytes."""
-    x = dataset.train.x
-    are_features = x.ndim == 2 and x.is_floating_point()
+def measured(x: Tensor, pad_to: int | None, are_features: bool) -> tuple[Tensor, Tensor]:
+    """Mean and deviation: of each feature, of each padded channel, or of all flattened bytes.
+
+    The deviation of what is constant is 0.
+    """
     dims = (0, 2, 3) if x.ndim == 4 else (0,) if are_features else (0, 1)
     chunks = x.split(max(1, VALUES_PER_CHUNK // x[0].numel()))
     moments = [
-        torch.var_mean(dataset.inputs(chunk).double(), dims, correction=0, keepdim=True)
+        torch.var_mean(padded(scaled(chunk), pad_to).double(), dims, correction=0, keepdim=True)
         for chunk in chunks
     ]
     variances, means = (torch.cat(column) for column in zip(*moments, strict=True))
@@ -57,5 +68,4 @@ def _measure(dataset: Dataset) -> tuple[Tensor, Tensor]:
     std = ((sizes * (variances + (means - mean) ** 2)).sum(0) / len(x)).sqrt()
     if are_features:
         std = std.maximum((x.amax(0) - mean).maximum(mean - x.amin(0)) / LARGEST_FEATURE)
-    is_constant = std <= 1e-7 * mean.abs()
-    return mean.float(), std.masked_fill(is_constant, 1).float()
+    return mean.float(), std.masked_fill(std <= 1e-7 * mean.abs(), 0).float()

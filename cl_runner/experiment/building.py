@@ -43,7 +43,9 @@ def build(
     _reserve_model(budget, new_model)
     seeds.seed_globally("model")
     model = new_model()
-    _check_outputs(model, dataset.inputs(dataset.train.x[:2].to(device)), scenario.num_outputs)
+    _check_outputs(
+        model, scenario.normalization(dataset.train.x[:2].to(device)), scenario.num_outputs
+    )
     setup = Setup(
         model=model,
         new_model=new_model,

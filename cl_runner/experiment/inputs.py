@@ -1,8 +1,10 @@
 """From a run's settings to its data set and its tasks."""
 
 import json
+import pkgutil
 from collections.abc import Mapping
-from functools import lru_cache
+from dataclasses import fields
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +12,18 @@ import torch
 
 from cl_runner.basics.seeds import Seeds
 from cl_runner.data import Dataset, DatasetConfig, fingerprint, load_dataset
+from cl_runner.data.array_files import ArraysInMemory
+from cl_runner.data.arrays import count_labels, read_arrays
+from cl_runner.data.features import downloaded_digest, weights_digest
+from cl_runner.data.outline import count_classes, reading_fingerprint
+from cl_runner.data.own_function import content_digest, produced_arrays
+from cl_runner.errors import UserError
 from cl_runner.experiment.parts import construct
 from cl_runner.experiment.settings import Settings
-from cl_runner.scenarios import Scenario, Source
+from cl_runner.scenarios import Scenario, Source, TaskIncremental
+from cl_runner.scenarios.split import reaches_a_lone_class
+
+DATASET_KEYS = {field.name for field in fields(DatasetConfig)}
 
 
 def scenario_of(settings: Settings, device: torch.device) -> Scenario:
@@ -20,16 +31,81 @@ def scenario_of(settings: Settings, device: torch.device) -> Scenario:
     return construct(settings.scenario, source)
 
 
+def dataset_of(settings: Settings, device: torch.device) -> Dataset:
+    versions = [settings.fingerprints.get(key) for key in ("dataset", "reading", "backbone")]
+    return _cached_dataset(json.dumps(settings.dataset), settings.data_dir, device, *versions)
+
+
 def input_fingerprints(config: Mapping[str, Any]) -> dict[str, str | None]:
     """What decides a run's data and is in none of its settings."""
-    return {"dataset": fingerprint(DatasetConfig(**config["dataset"]), Path(config["data_dir"]))}
+    data, data_dir = _dataset_config(config["dataset"]), Path(config["data_dir"])
+    content: str | None
+    if data._target_:
+        content, reading = _outline_of_function(_call(config["dataset"]))[0], None
+    else:
+        content = fingerprint(data, data_dir)
+        reading = reading_fingerprint(data, data_dir, content)
+    return {
+        "dataset": content,
+        "reading": reading,
+        "backbone": weights_digest(data.backbone) if data.backbone else None,
+        "last_task": "merged" if _merges_last_task(config) else None,
+    }
 
 
-def dataset_of(settings: Settings, device: torch.device) -> Dataset:
-    key = json.dumps([settings.dataset, settings.fingerprints["dataset"]])
-    return _cached_dataset(key, settings.data_dir, device)
+def forget_inputs() -> None:
+    """Call it before each plan: no file's status tells whether a function or a hub has new data."""
+    _outline_of_function.cache_clear()
+    downloaded_digest.cache_clear()
+
+
+def _merges_last_task(config: Mapping[str, Any]) -> bool:
+    """Stored runs exist in which the lone class was a task of its own, with a free 100%."""
+    scenario, data = config["scenario"], _dataset_config(config["dataset"])
+    if pkgutil.resolve_name(scenario["_target_"]) is not TaskIncremental:
+        return False
+    if isinstance(scenario["class_order"], list):
+        count = len(scenario["class_order"])
+    elif data._target_:
+        count = _outline_of_function(_call(config["dataset"]))[1]
+    else:
+        count = count_classes(data, Path(config["data_dir"]))
+    return reaches_a_lone_class(count, scenario["classes_per_task"], scenario["num_tasks"])
+
+
+def _dataset_config(section: Mapping[str, Any]) -> DatasetConfig:
+    return DatasetConfig(**{key: value for key, value in section.items() if key in DATASET_KEYS})
+
+
+def _call(section: Mapping[str, Any]) -> str:
+    """A user's function and its arguments, as a key for a cache."""
+    arguments = {key: value for key, value in section.items() if key not in DATASET_KEYS}
+    return json.dumps({"_target_": section["_target_"], **arguments})
+
+
+def _produced(call: str) -> ArraysInMemory:
+    section = json.loads(call)
+    return produced_arrays(section["_target_"], lambda: construct(section))
+
+
+@cache
+def _outline_of_function(call: str) -> tuple[str, int]:
+    arrays = _produced(call)
+    return content_digest(arrays), count_labels(arrays)
 
 
 @lru_cache(maxsize=1)  # the jobs of a sweep share a process
-def _cached_dataset(key: str, data_dir: str, device: torch.device) -> Dataset:
-    return load_dataset(DatasetConfig(**json.loads(key)[0]), Path(data_dir), device)
+def _cached_dataset(
+    text: str, data_dir: str, device: torch.device, content: str | None, *versions: str | None
+) -> Dataset:
+    section, raw = json.loads(text), None
+    config = _dataset_config(section)
+    if config._target_:
+        arrays = _produced(_call(section))
+        if content_digest(arrays) != content:
+            raise UserError(
+                f"{config._target_} returned other data when it was called again. Give its random "
+                "generators a fixed seed."
+            )
+        raw = read_arrays(arrays, config.test_fraction)
+    return load_dataset(config, Path(data_dir), device, raw)

@@ -147,6 +147,8 @@ class Experiment:
             "overall_accuracy": metrics.overall_accuracy(matrix, sizes) if done else None,
             "forgetting": metrics.forgetting(matrix) if done else None,
             "backward_transfer": metrics.backward_transfer(matrix) if done else None,
+            "classes": self.scenario.codec.classes,
+            "outputs": self.scenario.codec.outputs,
             "test_sizes": sizes,
             "seconds": {phase: round(value, 3) for phase, value in seconds.items()},
             "state_bytes": self.method.state_bytes(),

@@ -13,7 +13,7 @@ DECIDING = (
 
 # Settings that the first release did not have, each with the value that gives what it did. At that
 # value they are no part of a run's identity, so its stored runs keep their names.
-IMPLIED: dict[str, Any] = {"dataset.statistics": "all_tasks"}
+IMPLIED: dict[str, Any] = {"dataset.statistics": "all_tasks", "dataset.precision": "float32"}
 _IMPLIED_SCENARIOS = {
     "task_il": "cl_runner.scenarios.TaskIncremental",
     "class_il": "cl_runner.scenarios.ClassIncremental",
@@ -39,6 +39,8 @@ def deciding_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     for section in ("method", "model", "scenario", "dataset"):
         if settings.get(f"fingerprints.{section}_code"):
             settings.pop(f"{section}._target_", None)
+    if not _measures_statistics(config.get("dataset") or {}):
+        settings.pop("dataset.statistics", None)
     implied = IMPLIED | {
         "scenario._target_": _IMPLIED_SCENARIOS.get(settings.get("scenario.name", ""))
     }
@@ -57,6 +59,11 @@ def run_id(config: Mapping[str, Any]) -> str:
 def setting_id(config: Mapping[str, Any]) -> str:
     """Equal for runs that differ in nothing but the seed."""
     return _digest(deciding_settings({**config, "seed": None}))
+
+
+def _measures_statistics(dataset: Mapping[str, Any]) -> bool:
+    are_given = dataset.get("mean") and dataset.get("std") and not dataset.get("backbone")
+    return dataset.get("normalize", True) and not are_given
 
 
 def _digest(settings: Mapping[str, Any]) -> str:

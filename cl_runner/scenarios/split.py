@@ -1,20 +1,23 @@
 """Scenarios that deal the classes out to the tasks."""
 
-import math
 from typing import Literal
 
 import torch
 from torch import Tensor
 
 from cl_runner.basics.ranges import Count
+from cl_runner.data import Label
 from cl_runner.errors import UserError
 from cl_runner.scenarios.scenario import Scenario, Source
-from cl_runner.scenarios.task import MASKED, Task
 
 ClassOrder = Literal["natural", "shuffled"] | list[int | str]
 
 
-class _SplitClasses(Scenario):
+class TaskIncremental(Scenario):
+    """A head a task. The heads are rows of one output layer, and a mask picks among them."""
+
+    kind = "task_il"
+
     def __init__(
         self,
         source: Source,
@@ -23,83 +26,19 @@ class _SplitClasses(Scenario):
         train_per_class: Count | None,
         class_order: ClassOrder,
     ) -> None:
-        super().__init__(source, train_per_class)
-        if self.head_per_task and classes_per_task == 1:
+        if classes_per_task == 1:
             raise UserError(
                 "scenario=task_il needs scenario.classes_per_task of 2 or more: a head with one "
                 "class is always right. scenario=class_il takes 1."
             )
-        order = _ordered_classes(class_order, source)
-        if classes_per_task > len(order):
-            raise UserError(
-                f"scenario.classes_per_task={classes_per_task} is more than the {len(order)} "
-                "classes that there are."
-            )
-        most = math.ceil(len(order) / classes_per_task)
-        if (num_tasks or most) > most:
-            raise UserError(
-                f"scenario.num_tasks={num_tasks} is more than the {most} tasks that {len(order)} "
-                f"classes give at scenario.classes_per_task={classes_per_task}."
-            )
-        self.num_tasks, self._per_task = num_tasks or most, classes_per_task
-        self._order = order[: self.num_tasks * classes_per_task]
-        self.num_outputs = len(self._order)
-        self._output_of_class = torch.full((source.dataset.num_classes,), -1)
-        self._output_of_class[self._order] = torch.arange(self.num_outputs)
-        self._evaluation_data: dict[int, tuple[Tensor, Tensor]] = {}
-
-    def task_size(self, index: int) -> int:
-        return len(self._rows(index))
-
-    def task(self, index: int) -> Task:
-        x, y = self._on_device(self._source.dataset.train.take(self._rows(index)))
-        competes = self._competes_in_loss(index)
-        return Task(
-            index=index,
-            is_last=index + 1 == self.num_tasks,
-            x=x,
-            y=self._output_of_class.to(y.device)[y],
-            classes=self._classes(index),
-            outputs=self.competing_outputs(index, index),
-            _masks=None if competes is None else torch.where(competes, 0.0, MASKED).to(y.device),
-        )
-
-    def evaluation_data(self, index: int) -> tuple[Tensor, Tensor]:
-        if index not in self._evaluation_data:
-            outputs, classes = self._output_of_class[self.evaluation_split.y], self._classes(index)
-            rows = (outputs >= classes.start) & (outputs < classes.stop)
-            if not rows.any():
-                names = [self._source.dataset.class_names[self._order[each]] for each in classes]
-                raise UserError(f"Task {index + 1} ({', '.join(names)}) has no examples to score.")
-            x, y = self._on_device(self.evaluation_split.take(rows))
-            self._evaluation_data[index] = x, outputs[rows].to(y.device)
-        return self._evaluation_data[index]
-
-    def _competes_in_loss(self, index: int) -> Tensor | None:
-        """Entry (c, o) says whether output o competes for an example of class c. None: all do."""
-        return None
-
-    def _classes(self, index: int) -> range:
-        return range(index * self._per_task, min((index + 1) * self._per_task, self.num_outputs))
-
-    def _rows(self, index: int) -> Tensor:
-        return torch.cat([self._rows_by_class[self._order[each]] for each in self._classes(index)])
+        order = _ordered(source, class_order)
+        tasks = _dealt(order, classes_per_task)
+        if reaches_a_lone_class(len(order), classes_per_task, num_tasks):
+            tasks[-2:] = [tasks[-2] + tasks[-1]]
+        super().__init__(source, _first(tasks, num_tasks), train_per_class)
 
 
-class TaskIncremental(_SplitClasses):
-    """A head a task. The heads are rows of one output layer, and a mask picks among them."""
-
-    head_per_task = True
-
-    def competing_outputs(self, index: int, after: int) -> slice:
-        return slice(self._classes(index).start, self._classes(index).stop)
-
-    def _competes_in_loss(self, index: int) -> Tensor:
-        head = torch.arange(self.num_outputs) // self._per_task
-        return head[:, None] == head
-
-
-class ClassIncremental(_SplitClasses):
+class ClassIncremental(Scenario):
     """One head. A prediction is one of all the classes seen so far."""
 
     def __init__(
@@ -111,28 +50,46 @@ class ClassIncremental(_SplitClasses):
         class_order: ClassOrder,
         loss_over: Literal["all", "seen"],
     ) -> None:
-        super().__init__(source, classes_per_task, num_tasks, train_per_class, class_order)
+        tasks = _dealt(_ordered(source, class_order), classes_per_task)
+        super().__init__(source, _first(tasks, num_tasks), train_per_class)
         self._loss_over = loss_over
 
-    def competing_outputs(self, index: int, after: int) -> slice:
-        return slice(0, self._classes(after).stop)
-
     def _competes_in_loss(self, index: int) -> Tensor | None:
-        is_seen = torch.arange(self.num_outputs) < self._classes(index).stop
+        is_seen = torch.arange(self.num_outputs) < self._outputs[index].stop
         return is_seen.expand(self.num_outputs, -1) if self._loss_over == "seen" else None
 
 
-def _ordered_classes(class_order: ClassOrder, source: Source) -> list[int]:
-    names = source.dataset.class_names
+def reaches_a_lone_class(num_classes: int, classes_per_task: int, num_tasks: int | None) -> bool:
+    """Whether the last task that is asked for would be left with a single class."""
+    is_reached = num_tasks is None or num_tasks * classes_per_task >= num_classes
+    return is_reached and num_classes % classes_per_task == 1
+
+
+def _ordered(source: Source, class_order: ClassOrder) -> list[Label]:
+    labels = source.labels
     if class_order == "natural":
-        return list(range(len(names)))
+        return labels
     if class_order == "shuffled":
-        return torch.randperm(len(names), generator=source.seeds.generator("classes")).tolist()
-    given = [str(name) for name in class_order]
-    for name in given:
-        if name not in names:
-            known = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
-            raise UserError(f"scenario.class_order names {name}, but the classes are {known}.")
-        if given.count(name) > 1:
-            raise UserError(f"scenario.class_order names {name} more than once.")
-    return [names.index(name) for name in given]
+        order = torch.randperm(len(labels), generator=source.seeds.generator("classes")).tolist()
+    else:
+        order = source.class_indices("scenario.class_order", class_order)
+    return [labels[each] for each in order]
+
+
+def _dealt(order: list[Label], per_task: int) -> list[list[Label]]:
+    if per_task > len(order):
+        raise UserError(
+            f"scenario.classes_per_task={per_task} is more than the {len(order)} classes that "
+            "there are."
+        )
+    return [order[start : start + per_task] for start in range(0, len(order), per_task)]
+
+
+def _first(tasks: list[list[Label]], num_tasks: int | None) -> list[list[Label]]:
+    if (num_tasks or 0) > len(tasks):
+        raise UserError(
+            f"scenario.num_tasks={num_tasks} is more than the {len(tasks)} tasks that "
+            f"{sum(map(len, tasks))} classes give at this scenario.classes_per_task. The last of "
+            f"them has {len(tasks[-1])}."
+        )
+    return tasks[:num_tasks]

@@ -6,6 +6,8 @@ defaults:
   - override /scenario: class_il
 
 rules:
+  - when: {dataset: [emnist, cifar10_features, cifar100_features]}
+    dataset: {statistics: all_tasks}
   - when: {scenario: class_il}
     train: {epochs: 100, batch_size: 64}
   - when: {scenario: class_il, dataset: mnist}

@@ -4,6 +4,11 @@ import torch
 from cl_runner.data import DatasetConfig, load_dataset
 
 
+def inputs(data, x):
+    """Model inputs, where the first task has all the training data."""
+    return data.normalization(lambda: data.train.x)(x)
+
+
 @pytest.fixture
 def data_dir(tmp_path):
     return tmp_path / "data"

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from cl_runner.errors import UserError
+from tests.data.conftest import inputs
 
 X = np.random.default_rng(0).integers(0, 256, (12, 3, 6, 5), dtype=np.uint8)
 Y = np.repeat([0, 1, 2], 4)
@@ -30,8 +31,8 @@ def parts(x=X, y=Y, **changes):
 def assert_holds(data, pixels=X):
     test = data.load_test()
     expected = torch.from_numpy(pixels / 255).float()
-    torch.testing.assert_close(data.inputs(data.train.x), expected)
-    torch.testing.assert_close(data.inputs(test.x), expected[::2])
+    torch.testing.assert_close(inputs(data, data.train.x), expected)
+    torch.testing.assert_close(inputs(data, test.x), expected[::2])
     assert (data.train.y.tolist(), test.y.tolist()) == (Y.tolist(), Y[::2].tolist())
 
 
@@ -90,7 +91,8 @@ def test_layouts_and_types_give_the_same_pixels(load_npz, x, pixels):
 )
 def test_forms_of_labels(load_npz, y, names):
     data = load_npz(parts(y=y))
-    assert data.class_names == tuple(names.split())
+    assert " ".join(map(str, data.labels)) == names
+    assert {type(label) for label in data.labels} == {str if y.dtype.kind in "SU" else int}
     assert_holds(data)
 
 
@@ -141,7 +143,7 @@ def with_value(array, row, value):
         (parts(y=with_value(Y, 3, np.nan).astype(str)), "no label in row 3"),
         (parts(y=with_value(Y, 3, 0.5)), "0.5 in row 3"),
         (parts(y=with_value(np.eye(3)[Y], 2, 1)), "row 2 is not one-hot"),
-        (parts(y=Y.astype(object)), r"y_train holds Python objects.*astype\(str\)"),
+        (parts(y=Y.astype(object)), r"y_train holds Python objects.*dtype=str"),
         (parts(y=Y * 0), "one class only"),
     ],
 )
@@ -157,6 +159,8 @@ def test_broken_training_data_name_the_file_and_the_cause(load_npz, arrays, mess
         ({"x_test": X[::2, :, :4]}, "differ in shape"),
         ({"x_test": X[::2] / 255}, "different scales"),
         ({"x_train": X / 255}, "different scales"),
+        (parts(x=FEATURES * 7, x_test=FEATURES[::2] * 7 / 255), "different scales"),
+        (parts(x=FEATURES / 36, x_test=FEATURES[::2] * 7), "different scales"),
         ({"x_test": X[::2].astype(object)}, "x_test holds Python objects"),
     ],
 )

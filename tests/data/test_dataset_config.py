@@ -13,9 +13,9 @@ CONF = Path(__file__).parents[2] / "conf" / "dataset"
 def test_every_data_set_has_a_config_file_that_fits_the_schema():
     assert {file.stem for file in CONF.glob("*.yaml")} == set(NAMES)
     for name in NAMES:
-        merged = OmegaConf.merge(DatasetConfig, OmegaConf.load(CONF / f"{name}.yaml"))
-        merged.path = "somewhere" if name in USERS_OWN else None
-        assert OmegaConf.to_object(merged).name == name
+        settings = OmegaConf.to_container(OmegaConf.load(CONF / f"{name}.yaml"))
+        path = "somewhere" if name in USERS_OWN else None
+        assert DatasetConfig(**settings, path=path).name == name
 
 
 @pytest.mark.parametrize(
@@ -31,6 +31,9 @@ def test_every_data_set_has_a_config_file_that_fits_the_schema():
         ({"image_size": 8, "backbone": "resnet18"}, "dataset.image_size .* at least 32"),
         ({"channels_last": True}, "dataset.channels_last"),
         ({"test_fraction": 20}, "dataset.test_fraction"),
+        ({"white": 0}, "dataset.white"),
+        ({"precision": "bfloat16"}, "dataset.precision is only for"),
+        ({"name": "mine", "_target_": "a.b", "path": "x"}, "dataset.path does not reach a.b"),
         ({"mean": []}, "dataset.mean"),
         ({"mean": [float("nan")]}, "dataset.mean"),
         ({"std": [0.0]}, "dataset.std"),

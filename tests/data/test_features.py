@@ -9,6 +9,8 @@ from PIL import Image
 
 from cl_runner.data import features
 from cl_runner.errors import UserError
+from tests.data.conftest import inputs
+from tests.support import CPU
 
 timm = pytest.importorskip("timm")
 
@@ -23,6 +25,7 @@ def save_model(folder, seed, architecture="test_resnet"):
     folder.mkdir(exist_ok=True)
     torch.save(model.state_dict(), folder / "pytorch_model.bin")
     cfg = model.pretrained_cfg | {"mean": [0.4, 0.5, 0.6], "std": [0.2, 0.3, 0.4]}
+    cfg |= {"crop_pct": 0.8, "interpolation": "bicubic"}
     cfg["hf_hub_id"] = cfg["url"] = None
     description = {"architecture": architecture, "pretrained_cfg": cfg}
     (folder / "config.json").write_text(json.dumps(description))
@@ -45,23 +48,19 @@ def extract(load, tmp_path, model):
     return extract
 
 
-def use_bfloat16(monkeypatch, is_used):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: is_used)
-
-
 def cached(data_dir):
     return list(data_dir.glob("features/*.npy"))
 
 
-@pytest.mark.parametrize(("is_bfloat16", "tolerance"), [(False, 1e-5), (True, 0.03)])
-def test_features_are_the_models_on_its_own_normalisation(
-    extract, model, monkeypatch, is_bfloat16, tolerance
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-5), ("bfloat16", 0.03)])
+def test_features_are_the_models_after_its_own_crop_and_normalisation(
+    extract, model, monkeypatch, precision, tolerance
 ):
-    use_bfloat16(monkeypatch, is_bfloat16)
     monkeypatch.setattr(features, "CPU_BATCH_SIZE", 4)
-    pixels = (X / 255 - [0.4, 0.5, 0.6]) / [0.2, 0.3, 0.4]
+    enlarged = np.stack([Image.fromarray(x).resize((40, 40), Image.Resampling.BICUBIC) for x in X])
+    pixels = (enlarged[:, 4:36, 4:36] / 255 - [0.4, 0.5, 0.6]) / [0.2, 0.3, 0.4]
     expected = model(torch.from_numpy(pixels).permute(0, 3, 1, 2).float())
-    data = extract()
+    data = extract(precision=precision)
     assert data.train.x.dtype == torch.float32
     assert (data.train.x - expected).norm() < tolerance * expected.norm()
     assert (data.load_test().x - expected[1:5]).norm() < tolerance * expected[1:5].norm()
@@ -74,6 +73,7 @@ def test_each_part_is_cached_when_asked_for_and_then_needs_no_timm(extract, data
     test = first.load_test()
     assert len(cached(data_dir)) == 2
     assert torch.equal(state, torch.get_rng_state())
+    features._model_on.cache_clear()
     monkeypatch.setitem(sys.modules, "timm", None)
     assert torch.equal(extract().train.x, first.train.x)
     assert torch.equal(extract().load_test().x, test.x)
@@ -84,12 +84,10 @@ def test_each_part_is_cached_when_asked_for_and_then_needs_no_timm(extract, data
 def test_the_key_covers_data_size_precision_weights_and_format(
     extract, data_dir, tmp_path, monkeypatch
 ):
-    use_bfloat16(monkeypatch, False)
     extract()
     extract(X ^ 1)
     extract(image_size=None)
-    use_bfloat16(monkeypatch, True)
-    extract()
+    extract(precision="bfloat16")
     save_model(tmp_path / "model", seed=1)
     extract()
     monkeypatch.setattr(features, "FORMAT_VERSION", -1)
@@ -97,15 +95,15 @@ def test_the_key_covers_data_size_precision_weights_and_format(
     assert len(cached(data_dir)) == 6
 
 
-def test_jobs_that_start_together_extract_once(model, tmp_path, data_dir, monkeypatch):
-    loads, create_model = [], timm.create_model
-    monkeypatch.setattr(
-        timm, "create_model", lambda *a, **k: loads.append(a) or create_model(*a, **k)
-    )
-    backbone = features.Backbone(f"local-dir:{tmp_path}/model", 32, data_dir, torch.device("cpu"))
+def test_jobs_that_start_together_extract_once(model, tmp_path, data_dir):
+    name, reads = f"local-dir:{tmp_path}/model", []
+    backbone = features.Backbone(name, 32, "float32", features.weights_digest(name))
+    pictures = 4, lambda row: reads.append(row) or torch.rand(3, 8, 8)
     with ThreadPoolExecutor(2) as pool:
-        first, second = pool.map(backbone.features, [torch.rand(4, 3, 8, 8)] * 2)
-    assert len(loads) == 1
+        first, second = pool.map(
+            lambda _: backbone.cached_features(pictures, "same", data_dir, CPU), range(2)
+        )
+    assert reads == [0, 1, 2, 3]
     assert torch.equal(first, second)
 
 
@@ -125,11 +123,11 @@ def test_grey_images_and_folders_give_the_features_of_the_same_pixels(extract, l
 
 def test_pixel_statistics_are_not_applied_to_features(extract):
     data = extract(mean=[0.1307], std=[0.3081])
-    assert data.inputs(data.train.x).mean(0).abs().max() < 1e-3
+    assert inputs(data, data.train.x).mean(0).abs().max() < 1e-3
 
 
 def test_what_a_backbone_cannot_take_is_named(extract, data_dir, tmp_path):
-    with pytest.raises(UserError, match="backbone=timm/no_such_net could not be loaded"):
+    with pytest.raises(UserError, match="no_such_net could not be loaded"):
         extract(backbone="timm/no_such_net")
     with pytest.raises(UserError, match="1 or 3 channels"):
         extract(X.reshape(6, -1))

@@ -8,6 +8,7 @@ import torch
 
 from cl_runner.data import DatasetConfig, fingerprint, normalization, stratified_split
 from cl_runner.errors import UserError
+from tests.data.conftest import inputs
 
 
 def save(path, x):
@@ -21,18 +22,18 @@ def test_the_sample_is_balanced_mnist_with_separate_test_images(load):
     data = load("mnist_sample")
     test = data.load_test()
     assert data.input_shape == (1, 28, 28)
-    assert data.class_names == tuple("0123456789")
+    assert data.labels == tuple(range(10))
     assert data.train.y.bincount().tolist() == [500] * 10
     assert test.y.bincount().tolist() == [100] * 10
     assert data.train.y[:5].tolist() == [5, 0, 4, 1, 9]
     assert test.y[:5].tolist() == [7, 2, 1, 0, 4]
-    assert data.mean.item() == pytest.approx(0.1307, abs=0.005)
+    assert data.normalization(lambda: data.train.x).mean.item() == pytest.approx(0.1307, abs=0.005)
     assert not {x.tobytes() for x in test.x.numpy()} & {x.tobytes() for x in data.train.x.numpy()}
 
 
 def test_padding_is_black_and_comes_before_normalising(load):
     data = load("mnist_sample", pad_to=32, mean=[0.1], std=[0.25])
-    x = data.inputs(data.train.x[:1])[0, 0]
+    x = inputs(data, data.train.x[:1])[0, 0]
     assert x.shape == (32, 32)
     assert x[0, 0].item() == pytest.approx(-0.4)
     torch.testing.assert_close(x[2:30, 2:30], (data.train.x[0, 0] / 255 - 0.1) / 0.25)
@@ -41,8 +42,10 @@ def test_padding_is_black_and_comes_before_normalising(load):
 def test_measured_statistics_standardise_each_padded_channel(load, tmp_path, monkeypatch):
     monkeypatch.setattr(normalization, "VALUES_PER_CHUNK", 3 * 108)
     x = np.sort(np.random.default_rng(0).integers(0, [50, 150, 250], (10, 6, 6, 3)), axis=0)
-    data = load("arrays", save(tmp_path / "a.npz", x.astype(np.uint8)), pad_to=8)
-    std, mean = torch.std_mean(data.inputs(data.train.x), (0, 2, 3), correction=0)
+    data = load(
+        "arrays", save(tmp_path / "a.npz", x.astype(np.uint8)), pad_to=8, statistics="all_tasks"
+    )
+    std, mean = torch.std_mean(inputs(data, data.train.x), (0, 2, 3), correction=0)
     torch.testing.assert_close(mean, torch.zeros(3))
     torch.testing.assert_close(std, torch.ones(3))
 
@@ -50,25 +53,25 @@ def test_measured_statistics_standardise_each_padded_channel(load, tmp_path, mon
 def test_features_are_standardised_but_constant_and_rare_ones_stay_small(load, tmp_path):
     x = np.random.default_rng(0).normal([1e4, 0, 7, 0], [1e3, 1e-3, 0, 0], (1000, 4))
     x[0, 3] = 5
-    data = load("arrays", save(tmp_path / "a.npz", x))
-    inputs = data.inputs(data.train.x)
-    assert inputs.mean(0).abs().max() < 1e-4
-    assert inputs.std(0)[:3].tolist() == pytest.approx([1, 1, 0], abs=1e-2)
-    assert inputs[:, 3].max().item() == pytest.approx(10)
+    data = load("arrays", save(tmp_path / "a.npz", x), statistics="all_tasks")
+    z = inputs(data, data.train.x)
+    assert z.mean(0).abs().max() < 1e-4
+    assert z.std(0)[:3].tolist() == pytest.approx([1, 1, 0], abs=1e-2)
+    assert z[:, 3].max().item() == pytest.approx(10)
 
 
 def test_without_normalising_features_are_untouched_and_pixels_scaled(load, tmp_path):
     x = np.arange(8.0).reshape(4, 2) * 30
     features = load("arrays", save(tmp_path / "a.npz", x), normalize=False)
-    assert features.inputs(features.train.x).tolist() == x.tolist()
+    assert inputs(features, features.train.x).tolist() == x.tolist()
     assert features.train.x.tolist() == x.tolist()
     pixels = load("mnist_sample", normalize=False, mean=[0.5])
-    assert [value.item() for value in pixels.inputs(pixels.train.x).aminmax()] == [0, 1]
+    assert [value.item() for value in inputs(pixels, pixels.train.x).aminmax()] == [0, 1]
 
 
 def test_settings_that_do_not_fit_the_data_are_refused(load, tmp_path):
     with pytest.raises(UserError, match=r"dataset.mean has 3 values.*channel \(1\)"):
-        load("mnist_sample", mean=[0.5] * 3, std=[1.0])
+        inputs(load("mnist_sample", mean=[0.5] * 3, std=[1.0]), None)
     with pytest.raises(UserError, match="pad_to=20 is smaller"):
         load("mnist_sample", pad_to=20)
     with pytest.raises(UserError, match="pad_to is for images"):

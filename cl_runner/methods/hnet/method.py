@@ -86,7 +86,7 @@ class HNET(Method):
         setup.budget.reserve(size, "HNET's record of old weights", "Choose a smaller model.")
 
     def learn(self, task: Task) -> None:
-        if self.variant == "entropy" and task.index == 0:
+        if self.variant == "entropy" and task.index == 0 and not self.setup.head_per_task:
             _refuse_a_head_of_one(self.setup.num_outputs % len(task.classes) == 1)
         if self.replays and task.index == 0:
             self.scale.measure(task.x)

@@ -11,8 +11,8 @@ import psutil
 import torch
 from torch import Tensor
 
-from cl_runner.data.dataset import stratified_split
-from cl_runner.data.image_files import ImageFiles
+from cl_runner.data.image_files import Images
+from cl_runner.data.splits import stratified_split
 from cl_runner.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -26,31 +26,34 @@ PART_NAMES = {
 # Not the run's seed: every run must be tested on the same examples.
 HOLD_OUT_SEED = 0
 
-Examples = Tensor | ImageFiles
+Label = int | str
+Examples = np.ndarray | Images
 Labelled = tuple[Examples, Tensor]
 
 
 @dataclass(frozen=True)
-class Source:
-    """Examples, decoded or still in their files, and their indices into `class_names`."""
+class RawData:
+    """Examples as the user has them, and their indices into `labels`."""
 
+    origin: Path | str  # for messages
     train: Labelled
     load_test: Callable[[], Labelled]
-    class_names: tuple[str, ...]
+    labels: tuple[Label, ...]
 
 
 def with_test_part(
-    origin: Path,
+    origin: Path | str,
     x: Examples,
     labels: np.ndarray,
     read_test: Callable[[], tuple[Examples, np.ndarray]],
-) -> Source:
-    """A source whose classes are the distinct training labels, which are strings."""
-    names = _class_names(origin, labels)
+) -> RawData:
+    """Data whose classes are the distinct training labels."""
+    classes = _classes(origin, labels)
+    names = tuple(map(str, classes))
 
     def load_test() -> Labelled:
         test_x, test_labels = read_test()
-        if unknown := set(test_labels.tolist()) - set(names):
+        if unknown := set(map(str, test_labels.tolist())) - set(names):
             raise UserError(
                 f"{origin}: these classes have test data but no training data: "
                 f"{listing(sorted(unknown))}. The training classes are {listing(names)}."
@@ -59,12 +62,15 @@ def with_test_part(
         _warn_of_untested(origin, test_y, names)
         return test_x, test_y
 
-    return Source((x, _indices(labels, names)), load_test, names)
+    return RawData(origin, (x, _indices(labels, names)), load_test, classes)
 
 
-def with_held_out_part(origin: Path, x: Examples, labels: np.ndarray, fraction: float) -> Source:
-    """A source that is tested on a fixed `fraction` of each class."""
-    names = _class_names(origin, labels)
+def with_held_out_part(
+    origin: Path | str, x: Examples, labels: np.ndarray, fraction: float
+) -> RawData:
+    """Data that are tested on a fixed `fraction` of each class."""
+    classes = _classes(origin, labels)
+    names = tuple(map(str, classes))
     y = _indices(labels, names)
     kept, held = stratified_split(y, fraction, torch.Generator().manual_seed(HOLD_OUT_SEED))
     if len(held) == 0:
@@ -75,11 +81,11 @@ def with_held_out_part(origin: Path, x: Examples, labels: np.ndarray, fraction: 
         *(origin, len(held), len(y), fraction),
     )
     _warn_of_untested(origin, y[held], names)
-    test = x[held], y[held]
-    return Source((x[kept], y[kept]), lambda: test, names)
+    test = x[held.numpy()], y[held]
+    return RawData(origin, (x[kept.numpy()], y[kept]), lambda: test, classes)
 
 
-def require_memory(origin: Path, size: int, advice: str) -> None:
+def require_memory(origin: Path | str, size: int, advice: str) -> None:
     """Refuse `size` bytes of examples unless they fit twice: arranging them makes a copy."""
     available = psutil.virtual_memory().available
     if 2 * size > available:
@@ -95,20 +101,20 @@ def listing(names: Iterable[str], limit: int = 10) -> str:
     return ", ".join(names[:limit]) + rest
 
 
-def _class_names(origin: Path, labels: np.ndarray) -> tuple[str, ...]:
+def _classes(origin: Path | str, labels: np.ndarray) -> tuple[Label, ...]:
     names = np.unique(labels).tolist()
     if len(names) < 2:
         raise UserError(f"{origin} has one class only ({names[0]}); at least two are needed.")
-    are_numbers = all(re.fullmatch(r"[-+]?\d+(\.\d+)?", name) for name in names)
+    are_numbers = all(re.fullmatch(r"[-+]?\d+(\.\d+)?", str(name)) for name in names)
     return tuple(sorted(names, key=float) if are_numbers else names)
 
 
 def _indices(labels: np.ndarray, names: tuple[str, ...]) -> Tensor:
     index = {name: i for i, name in enumerate(names)}
-    return torch.tensor([index[label] for label in labels.tolist()])
+    return torch.tensor([index[str(label)] for label in labels.tolist()])
 
 
-def _warn_of_untested(origin: Path, test_y: Tensor, names: tuple[str, ...]) -> None:
+def _warn_of_untested(origin: Path | str, test_y: Tensor, names: tuple[str, ...]) -> None:
     tested = set(test_y.tolist())
     if untested := [name for i, name in enumerate(names) if i not in tested]:
         log.warning("%s: these classes have no test data: %s.", origin, listing(untested))

@@ -1,0 +1,121 @@
+"""The layout and scale of a data set's arrays, which the training inputs decide."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cl_runner.data.config import DatasetConfig
+from cl_runner.data.image_format import ImageFormat, sensor_white
+from cl_runner.errors import UserError
+
+MOST_CHANNELS = 4
+# Inputs whose values are this many times off were scaled otherwise than for training.
+SCALE_MISMATCH = 50
+
+
+@dataclass(frozen=True)
+class ArrayFormat:
+    shape: tuple[int, ...]  # of an example, as the user has it
+    channels_last: bool
+    white: float  # what is divided by
+    are_bytes: bool
+    peaks: tuple[float, float]  # the largest magnitude in a typical example, and in any
+
+    @classmethod
+    def of(cls, origin: Path | str, values: np.ndarray, config: DatasetConfig) -> "ArrayFormat":
+        channels_last = config.channels_last
+        if values.ndim == 4 and channels_last is None:
+            could_be_first, channels_last = (values.shape[i] <= MOST_CHANNELS for i in (1, 3))
+            if could_be_first == channels_last:
+                raise UserError(
+                    f"{origin}: the inputs have shape {values.shape}, which does not tell the "
+                    "axis of channels. Set dataset.channels_last to true or false."
+                )
+        white = config.white or _white(values, config)
+        return cls(
+            shape=values.shape[1:],
+            channels_last=values.ndim == 4 and bool(channels_last),
+            white=white,
+            are_bytes=values.dtype == np.uint8 and white == 255,
+            peaks=_peaks(values),
+        )
+
+    def read(self, origin: Path | str, values: np.ndarray) -> Tensor:
+        """Channels first: uint8, or float32 with white at 1."""
+        if values.shape[1:] != self.shape:
+            raise UserError(
+                f"{origin}: these and the training inputs differ in shape: {values.shape[1:]} and "
+                f"{self.shape} an example."
+            )
+        if self.channels_last:
+            values = values.transpose(0, 3, 1, 2)
+        if values.ndim == 3:
+            values = values[:, None]
+        if values.dtype == np.uint8 and self.are_bytes:  # they are scaled a task at a time
+            return torch.from_numpy(np.require(values, requirements="CW"))
+        return torch.from_numpy(np.array(values, np.float32, order="C")).div_(self.white)
+
+    def require_same_scale(self, origin: Path | str, values: np.ndarray) -> None:
+        """Both peaks must be off, since one outlier among features can be of any size."""
+        peaks = _peaks(values)
+        pairs = zip(peaks, self.peaks, strict=True)
+        if all(max(pair) > SCALE_MISMATCH * min(pair) > 0 for pair in pairs):
+            raise UserError(
+                f"{origin}: these and the training inputs are on different scales: they reach "
+                f"{peaks[1]:.3g} and {self.peaks[1]:.3g}. Scale both alike, such as 0 to 255."
+            )
+
+    def as_images(self) -> ImageFormat:
+        """For image files that are given to a model that was trained on these arrays."""
+        shape = (self.shape[2], *self.shape[:2]) if self.channels_last else (1, *self.shape)[-3:]
+        if len(self.shape) == 1 or shape[0] not in (1, 3) or self.peaks[1] > 2 * self.white:
+            raise UserError(
+                f"The training inputs were arrays of shape {self.shape} with values up to "
+                f"{self.peaks[1]:.3g}, not plain images. Give arrays like them."
+            )
+        channels, height, width = shape
+        return ImageFormat(channels, height, width, self.white if self.white > 255 else None)
+
+
+def checked_inputs(where: str, values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind not in "buif":
+        raise UserError(f"{where} must hold real numbers, not {values.dtype}.")
+    if not 2 <= values.ndim <= 4 or values.size == 0:
+        raise UserError(
+            f"{where} has shape {values.shape}. Expected (examples, features), or images as "
+            "(examples, height, width) with or without an axis of channels."
+        )
+    if values.dtype.kind == "f":
+        with np.errstate(over="ignore"):  # what float32 cannot hold is reported as infinite
+            values = values.astype(np.float32, copy=False)
+        is_finite = np.isfinite(values).all(axis=tuple(range(1, values.ndim)))
+        if not is_finite.all():
+            raise UserError(
+                f"{where} has NaN or infinite values, first in row {is_finite.argmin()}."
+            )
+    return values
+
+
+def _white(values: np.ndarray, config: DatasetConfig) -> float:
+    """What to divide by for pixels in [0, 1]. Features, and images on other scales, get 1."""
+    if values.dtype == np.uint8:
+        return 255
+    if values.ndim == 2 or values.min() < 0:
+        return 1
+    peak = float(values.max())
+    # Not 1: resampling lifts some pixels of a [0, 1] image a little above it.
+    if 2 < peak <= 255:
+        return 255
+    if values.dtype != np.uint16 or peak <= 255:
+        return 1
+    # A measured deviation makes up for any divisor, and a given one must be able to count on it.
+    return 65535 if config.normalize and not config.backbone else sensor_white(peak)
+
+
+def _peaks(values: np.ndarray) -> tuple[float, float]:
+    axes = tuple(range(1, values.ndim))
+    peaks = np.maximum(values.max(axes).astype(float), -values.min(axes).astype(float))
+    return (float(np.median(peaks[peaks > 0])), float(peaks.max())) if peaks.any() else (0, 0)

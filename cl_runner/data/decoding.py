@@ -1,0 +1,115 @@
+"""From examples as the user has them to the tensors that a data set stores."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from cl_runner.data.array_files import as_examples
+from cl_runner.data.array_format import ArrayFormat, checked_inputs
+from cl_runner.data.config import DatasetConfig
+from cl_runner.data.digests import array_digest
+from cl_runner.data.features import LOCAL, Backbone, Pictures, pictures_of, weights_digest
+from cl_runner.data.image_files import Images
+from cl_runner.data.image_format import ImageFormat
+from cl_runner.data.raw import Examples, RawData
+from cl_runner.errors import UserError
+
+GIVEN = "The inputs"
+# Fewer examples can all be dark, or all be outliers.
+ENOUGH_TO_TELL_THE_SCALE = 10
+
+
+@dataclass(frozen=True)
+class Decoder:
+    format: ArrayFormat | ImageFormat
+    backbone: Backbone | None
+
+    @classmethod
+    def of(cls, raw: RawData, config: DatasetConfig) -> "Decoder":
+        x, name, backbone = raw.train[0], config.backbone, None
+        if name:
+            if name.startswith(LOCAL):  # a trained model is used from other folders too
+                name = f"{LOCAL}{Path(name.removeprefix(LOCAL)).absolute()}"
+            backbone = Backbone(name, config.image_size, config.precision, weights_digest(name))
+        if isinstance(x, Images):  # a backbone resizes for itself
+            return cls(ImageFormat.of(x, 1 if name else config.image_size, config.white), backbone)
+        if config.image_size and not name:
+            raise UserError(f"dataset.image_size resizes PIL images, but {raw.origin} has arrays.")
+        return cls(ArrayFormat.of(raw.origin, x, config), backbone)
+
+    def decode_part(
+        self, origin: Path | str, x: Examples, data_dir: Path, device: torch.device
+    ) -> Tensor:
+        """Of the data set itself, whose features are kept on the disk."""
+        if self.backbone is None:
+            return self._pixels(origin, x)
+        content = f"{x.digest() if isinstance(x, Images) else array_digest(x)} {self.format}"
+        return self.backbone.cached_features(self._pictures(origin, x), content, data_dir, device)
+
+    def decode(self, given: Any, device: torch.device) -> Tensor:
+        """Of one example or many: arrays, PIL images, or the paths of images."""
+        x = self._examples(given)
+        if self.backbone is None:
+            return self._pixels(GIVEN, x)
+        return self.backbone.features(self._pictures(GIVEN, x), device)
+
+    def state_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"holds_images": isinstance(self.format, ImageFormat)}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Decoder":
+        kind = ImageFormat if state["holds_images"] else ArrayFormat
+        return cls(kind(**state["format"]), state["backbone"] and Backbone(**state["backbone"]))
+
+    def _examples(self, given: Any) -> Examples:
+        if isinstance(given, str | Path | Image.Image):
+            given = [given]
+        if isinstance(given, list | tuple):
+            given = [Path(each).expanduser() if isinstance(each, str) else each for each in given]
+        try:
+            x = as_examples(given)
+        except (RuntimeError, TypeError, ValueError) as error:
+            raise UserError(f"{GIVEN} are not one array: {error}") from error
+        if isinstance(x, Images):
+            return x
+        if isinstance(self.format, ImageFormat):
+            return _images_from(x)
+        is_fraction = x.dtype.kind == "f" and bool((x % 1).any())
+        x = checked_inputs(GIVEN, x[None] if x.shape == self.format.shape else x)
+        is_other_type = is_fraction if self.format.are_bytes else x.dtype == np.uint8
+        if is_other_type or len(x) >= ENOUGH_TO_TELL_THE_SCALE:
+            self.format.require_same_scale(GIVEN, x)
+        return x
+
+    def _pixels(self, origin: Path | str, x: Examples) -> Tensor:
+        if isinstance(x, Images):
+            return self._image_format.read(origin, x)
+        if isinstance(self.format, ImageFormat):
+            raise UserError(f"{origin}: these are arrays, but the training inputs are images.")
+        return self.format.read(origin, x)
+
+    def _pictures(self, origin: Path | str, x: Examples) -> Pictures:
+        if isinstance(x, Images):
+            return len(x), lambda row: self._image_format.picture(x.items[row])
+        return pictures_of(self._pixels(origin, x))
+
+    @property
+    def _image_format(self) -> ImageFormat:
+        return self.format if isinstance(self.format, ImageFormat) else self.format.as_images()
+
+
+def _images_from(x: np.ndarray) -> Images:
+    """From what numpy.asarray makes of one image, or of several."""
+    is_one = x.ndim == 2 or (x.ndim == 3 and x.shape[-1] in (3, 4))
+    try:
+        return Images(tuple(map(Image.fromarray, x[None] if is_one else x)))
+    except (TypeError, ValueError) as error:
+        raise UserError(
+            f"The model was trained on image files, and {x.dtype} of shape {x.shape} is no image. "
+            "Give paths, PIL images, or uint8 arrays of (height, width) or (height, width, 3)."
+        ) from error

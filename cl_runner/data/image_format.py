@@ -1,0 +1,165 @@
+"""The one size, scale and background to which all images of a data set are brought.
+
+They are chosen from the training images, once, so that no image is treated by its own content.
+"""
+
+import logging
+import statistics
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+from tqdm import tqdm
+
+from cl_runner.data.image_files import ImageHeader, ImageItem, Images, decoded, header_of, name_of
+from cl_runner.data.raw import require_memory
+from cl_runner.errors import UserError
+
+log = logging.getLogger(__name__)
+
+Picture = Image.Image | Tensor  # of 8 bits, or float32 (channels, height, width) with white at 1
+
+# The runner's models are built for small images.
+LARGEST_AUTOMATIC_SIDE = 64
+SENSOR_BITS = (8, 10, 12, 14, 16)
+BACKGROUNDS = (1.0, 0.0, 0.5)  # in the order of preference
+ENOUGH_CONTRAST = 0.1
+LUMA = (0.299, 0.587, 0.114)  # ITU-R 601, as in Pillow
+
+
+@dataclass(frozen=True)
+class ImageFormat:
+    channels: int  # 1 or 3
+    height: int
+    width: int
+    white: float | None = None  # in images of more than 8 bits. None: training has none
+    background: float | None = None  # from 0 to 1. None: no training image is transparent
+
+    @classmethod
+    def of(cls, images: Images, side: int | None, white: float | None) -> "ImageFormat":
+        headers = [header_of(item) for item in images.items]
+        sizes = {(header.height, header.width) for header in headers}
+        if side is None and len(sizes) > 1:
+            typical_side = statistics.median_low(min(h.height, h.width) for h in headers)
+            side = min(typical_side, LARGEST_AUTOMATIC_SIDE)
+            log.warning("The images differ in size, so they get dataset.image_size=%d.", side)
+        chosen = cls(
+            1 if all(header.is_grey for header in headers) else 3,
+            *(sizes.pop() if side is None else (side, side)),
+            white=white or _white(images, headers),
+        )
+        clear = [item for item, h in zip(images.items, headers, strict=True) if h.has_transparency]
+        return replace(chosen, background=chosen._background(clear))
+
+    def read(self, origin: Path | str, images: Images) -> Tensor:
+        """(N, channels, height, width): uint8, or float32 for a data set of more than 8 bits."""
+        dtype = torch.uint8 if self.white is None else torch.float32
+        shape = len(images), self.channels, self.height, self.width
+        advice = f"Set a dataset.image_size under {min(shape[2:])}, or a dataset.backbone."
+        require_memory(origin, torch.Size(shape).numel() * dtype.itemsize, advice)
+        # What an image of other proportions leaves free is background, or else black.
+        free = (self.background or 0.0) * (255 if self.white is None else 1)
+        x = torch.full(shape, round(free) if self.white is None else free, dtype=dtype)
+        for row, item in enumerate(tqdm(images.items, "Reading images", leave=False, delay=1)):
+            pixels = self._fitted(self.picture(item))
+            top, left = (self.height - pixels.shape[1]) // 2, (self.width - pixels.shape[2]) // 2
+            x[row, :, top : top + pixels.shape[1], left : left + pixels.shape[2]] = (
+                pixels if pixels.dtype == dtype else pixels / 255
+            )
+        return x
+
+    def picture(self, item: ImageItem) -> Picture:
+        """Upright and opaque, in its own size and channels."""
+        colours, opacity = decoded(item)
+        is_deep, white = colours.dtype != np.uint8, self._white_of(item, colours)
+        if opacity is not None and opacity.min() < 1:
+            background = 1.0 if self.background is None else self.background
+            if opacity.any() and _contrast(colours / white, opacity, background) < 1 / 255:
+                raise UserError(
+                    f"{name_of(item)} is transparent but for the colour of the background that "
+                    "suits the training images. Save it with a background of its own."
+                )
+            blended = opacity * colours + (1 - opacity) * background * white
+            colours = blended if is_deep else blended.round().astype(np.uint8)
+        pixels = torch.from_numpy(colours).permute(2, 0, 1)
+        return pixels / white if is_deep else as_pil(pixels)
+
+    def _white_of(self, item: ImageItem, colours: np.ndarray) -> float:
+        if colours.dtype == np.uint8:
+            return 255
+        if self.white is None:
+            raise UserError(
+                f"{name_of(item)} has more than 8 bits and the training images do not, so its "
+                "scale is unknown. Set dataset.white to its value of white, such as 65535."
+            )
+        return self.white
+
+    def _background(self, items: list[ImageItem]) -> float | None:
+        """The first against which every drawing shows, or else the best."""
+        contrasts = []
+        for item in items:
+            colours, opacity = decoded(item)
+            if opacity is not None and opacity.min() < 1 and opacity.any():
+                colours = colours / self._white_of(item, colours)
+                contrasts.append([_contrast(colours, opacity, each) for each in BACKGROUNDS])
+        if not contrasts:
+            return None
+        return BACKGROUNDS[np.min(contrasts, axis=0).clip(max=ENOUGH_CONTRAST).argmax()]
+
+    def _fitted(self, picture: Picture) -> Tensor:
+        """As large as fits, in its own proportions."""
+        height, width = picture.shape[1:] if isinstance(picture, Tensor) else picture.size[::-1]
+        scale = min(self.height / height, self.width / width)
+        size = max(1, round(scale * height)), max(1, round(scale * width))
+        if isinstance(picture, Image.Image):
+            picture = picture.convert("L" if self.channels == 1 else "RGB")
+            resized = picture.resize(size[::-1], Image.Resampling.BICUBIC)
+            return torch.from_numpy(np.atleast_3d(np.array(resized))).permute(2, 0, 1)
+        if len(picture) > self.channels:
+            picture = torch.einsum("c,chw->hw", torch.tensor(LUMA), picture)[None]
+        if size == (height, width):
+            return picture
+        return F.interpolate(picture[None], size, mode="bicubic", antialias=True)[0]
+
+
+def as_pil(pixels: Tensor) -> Image.Image:
+    return Image.fromarray(pixels.permute(1, 2, 0).squeeze(2).numpy())
+
+
+def sensor_white(peak: float) -> float:
+    """The top of the smallest usual range that holds `peak`: 16-bit files often hold 12 bits."""
+    return next((2.0**bits - 1 for bits in SENSOR_BITS if peak < 2**bits), peak)
+
+
+def _white(images: Images, headers: list[ImageHeader]) -> float | None:
+    pairs = list(zip(images.items, headers, strict=True))
+    peaks = [float(decoded(item)[0].max()) for item, header in pairs if header.depth != "8-bit"]
+    if not peaks:
+        return None
+    examples = {header.depth: name_of(item) for item, header in pairs}
+    # Not 1: resampling lifts some pixels of a [0, 1] image a little above it.
+    white = 1.0 if "integer" not in examples and max(peaks) <= 2 else sensor_white(max(peaks))
+    if {"integer", "floating-point"} <= examples.keys():
+        raise UserError(
+            f"{examples['integer']} holds whole numbers and {examples['floating-point']} "
+            "floating-point ones, so their brightness cannot be compared. Save all in one format, "
+            "or set dataset.white if they share a scale."
+        )
+    if "8-bit" in examples and white not in (1, 65535):
+        raise UserError(
+            f"{examples.pop('8-bit')} has 8 bits and {examples.popitem()[1]} more. The deeper "
+            f"images reach {max(peaks):g}, so they are either dark or use part of their range. "
+            f"Set dataset.white to their value of white, such as {white:g} or 65535."
+        )
+    log.info("The value %g is read as white (dataset.white).", white)
+    return white
+
+
+def _contrast(colours: np.ndarray, opacity: np.ndarray, background: float) -> float:
+    """How far the visible pixels lie from the background, on average."""
+    distance = np.abs(colours - background).max(axis=2, keepdims=True)
+    return float((opacity * distance).sum() / opacity.sum())

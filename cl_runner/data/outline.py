@@ -1,0 +1,89 @@
+"""What a run's id needs to know of its data, found without loading them where that can be done."""
+
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from cl_runner.data.array_files import open_arrays
+from cl_runner.data.arrays import count_labels, training_inputs
+from cl_runner.data.config import DOWNLOADED, DatasetConfig
+from cl_runner.data.digests import file_digest, text_digest
+from cl_runner.data.folder import (
+    ANNOTATIONS,
+    folder_digest,
+    is_annotated,
+    layout_of,
+    part_folders,
+    subfolders,
+    walk,
+)
+from cl_runner.data.image_files import header_of
+from cl_runner.data.image_format import sensor_white
+from cl_runner.data.loading import images_name, users_path
+from cl_runner.errors import UserError
+
+# Raise this with any change to how the images below are read.
+READING_VERSION = "2"
+
+
+def fingerprint(config: DatasetConfig, data_dir: Path) -> str | None:
+    """A short hash of the user's data. None where the data set's name already fixes its content."""
+    path = users_path(config, data_dir)
+    if path is None:
+        return None
+    return (folder_digest(path) if config.name == "folder" else file_digest(path))[:16]
+
+
+def count_classes(config: DatasetConfig, data_dir: Path) -> int:
+    path = users_path(config, data_dir)
+    if path is None:
+        return DOWNLOADED.get(images_name(config), DOWNLOADED["mnist"])
+    if config.name == "folder":
+        return len(subfolders(layout_of(path).train))
+    return _count_in_file(path, file_digest(path))
+
+
+def reading_fingerprint(config: DatasetConfig, data_dir: Path, content: str | None) -> str | None:
+    """None for data that can be read in one way only. Others belong to the rules that read them."""
+    path = users_path(config, data_dir)
+    if path is None:
+        return None
+    if config.name != "folder":
+        is_unscaled = not config.normalize and not config.backbone
+        return READING_VERSION if is_unscaled and _fills_part_of_16_bits(path, content) else None
+    test = layout_of(path).test
+    if test is not None and is_annotated(test):
+        return text_digest(READING_VERSION + file_digest(test / ANNOTATIONS))[:16]
+    return None if _is_plain_folder(path, config.image_size, content) else READING_VERSION
+
+
+@cache
+def _count_in_file(path: Path, content: str) -> int:
+    return count_labels(open_arrays(path))
+
+
+@cache
+def _fills_part_of_16_bits(path: Path, content: str) -> bool:
+    x = training_inputs(open_arrays(path))
+    is_deep = isinstance(x, np.ndarray) and x.dtype == np.uint16 and x.ndim > 2
+    return is_deep and 255 < sensor_white(float(np.max(x))) < 65535
+
+
+@cache
+def _is_plain_folder(root: Path, side: int | None, content: str) -> bool:
+    """Opaque and upright 8-bit images that need no border, in an unmistakable layout."""
+    layout = layout_of(root)
+    if layout.train == root and any(map(subfolders, part_folders(root)["train"])):
+        return False
+    with suppress(UserError):  # loading reports it, unless the run is one that never reads it
+        folders = filter(None, (layout.train, layout.test))
+        headers = {header_of(path) for folder in folders for path in walk(folder)[0]}
+        sizes = {(header.height, header.width) for header in headers}
+        keeps_size = len(sizes) == 1 and side is None
+        return (keeps_size or all(height == width for height, width in sizes)) and not any(
+            header.depth != "8-bit" or header.has_transparency or header.is_on_its_side
+            for header in headers
+        )
+    return False
