@@ -16,6 +16,7 @@ from cl_runner.config.composing import one_of
 from cl_runner.data import DatasetConfig
 from cl_runner.errors import UserError
 from cl_runner.experiment.fingerprints import fingerprints
+from cl_runner.experiment.inputs import DATASET_KEYS
 from cl_runner.experiment.parts import own_settings
 from cl_runner.experiment.settings import Settings
 from cl_runner.methods import Method
@@ -34,7 +35,7 @@ class Checker:
         method = _target("method", config["method"], Method)
         model = _target("model", config["model"], nn.Module)
         scenario = config["scenario"]["name"]
-        if scenario not in method.scenarios:
+        if method.scenarios is not Method.scenarios and scenario not in method.scenarios:
             raise UserError(
                 f"method={config['method']['name']} does not work with scenario={scenario}. "
                 f"It takes scenario={' or '.join(method.scenarios)}."
@@ -48,7 +49,11 @@ class Checker:
             values = own_settings(config[section])
             config[section] |= _checked(f"{section}.", target, values, supplied)
         config["train"] = _checked("train.", Training, config["train"])
-        config["dataset"] = _checked("dataset.", DatasetConfig, config["dataset"])
+        dataset, arguments = config["dataset"], {}
+        if dataset.get("_target_"):  # a user's function takes the keys that are not the runner's
+            values = {key: dataset.pop(key) for key in list(dataset) if key not in DATASET_KEYS}
+            arguments = _checked("dataset.", pkgutil.resolve_name(dataset["_target_"]), values)
+        config["dataset"] = _checked("dataset.", DatasetConfig, dataset) | arguments
         if scenario == "online" and config["train"]["epochs"] != 1:
             raise UserError(
                 "scenario=online shows each example once, so train.epochs must be 1. "

@@ -121,7 +121,7 @@ class Composer:
         search_path = self.loader.get_search_path()
         search_path.prepend("command-line", f"file://{folder}", SearchPathQuery("schema"))
         self.loader.repository.initialize_sources(search_path)  # type: ignore[attr-defined]
-        self.import_paths[:0] = map(str, (folder, folder / "method", folder / "model"))
+        self.import_paths[:0] = map(str, (folder, *(folder / each for each in SECTIONS)))
 
 
 def _dotted(config: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
 import torch
@@ -228,3 +229,10 @@ def test_arrays_too_large_for_memory_are_refused_by_their_unpacked_size(
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=10**6))
     with pytest.raises(UserError, match=r"mine\.npz holds 0\.003 GB"):
         load("arrays", tmp_path / "mine.npz")
+
+
+def test_the_advice_on_pandas_labels_works(load_npz):
+    column = pd.Series(["cat", "dog", "eel"]).iloc[Y]
+    with pytest.raises(UserError, match=r"numpy\.asarray\(labels, dtype=str\)"):
+        load_npz(parts(y=column))
+    assert load_npz(parts(y=np.asarray(column, dtype=str))).labels == ("cat", "dog", "eel")

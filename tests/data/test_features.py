@@ -10,7 +10,7 @@ from PIL import Image
 from cl_runner.data import features
 from cl_runner.errors import UserError
 from tests.data.conftest import inputs
-from tests.support import CPU
+from tests.support import CPU, job
 
 timm = pytest.importorskip("timm")
 
@@ -145,3 +145,13 @@ def test_a_damaged_cache_is_named(extract, data_dir):
     path.write_bytes(path.read_bytes()[:200])
     with pytest.raises(UserError, match=f"{path.name} is damaged"):
         extract()
+
+
+def test_new_weights_or_another_precision_make_a_new_run(model, tmp_path, digits):
+    def folder(*more):
+        return job(*digits, f"dataset.backbone=local-dir:{tmp_path}/model", *more).folder
+
+    first = folder()
+    assert folder() == first != folder("dataset.precision=bfloat16")
+    save_model(tmp_path / "model", seed=1)
+    assert folder() != first

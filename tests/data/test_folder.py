@@ -1,3 +1,5 @@
+import struct
+import zlib
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,6 +9,7 @@ from PIL import Image
 
 from cl_runner.data import DatasetConfig, fingerprint
 from cl_runner.errors import UserError
+from tests.support import job
 
 
 @pytest.fixture
@@ -139,3 +142,88 @@ def test_images_too_large_for_memory_are_refused(load, root, monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=10**9))
     with pytest.raises(UserError, match=r"holds 80 GB.*dataset\.image_size"):
         load("folder", root, image_size=100_000)
+
+
+def lay_out(root, files):
+    for name in files.split():
+        write(root / name, Image.new("L", (4, 4)))
+
+
+def test_a_class_named_train_with_subfolders_is_one_class_of_three(load, root):
+    lay_out(root, "bus/red/0.png bus/red/1.png car/vw/0.png car/kia/0.png")
+    lay_out(root, "train/steam/0.png train/diesel/0.png")
+    assert load("folder", root).labels == ("bus", "car", "train")
+
+
+@pytest.mark.parametrize("val", ["val/a/0.png val/b/1.png", "val/images/0.png val/images/1.png"])
+def test_tiny_imagenet_is_tested_on_its_labelled_validation_images(load, root, val):
+    lay_out(root, f"train/a/images/0.png train/b/images/0.png test/images/0.png {val}")
+    if "images" in val:
+        (root / "val" / "val_annotations.txt").write_text("1.png\tb\t0\t0\n0.png\ta\t0\t0\n")
+    data = load("folder", root)
+    assert (data.labels, data.load_test().y.tolist()) == (("a", "b"), [0, 1])
+
+
+def first_image(load, root, *images, suffix="png", **settings):
+    for part in ("train", "test"):
+        for name, image in zip("ab", (images[0], images[-1]), strict=True):
+            write(root / part / name / f"0.{suffix}", image)
+    data = load("folder", root, normalize=False, **settings)
+    return data.normalization(None)(data.train.x)[0]
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+@pytest.mark.parametrize("bits", [8, 10, 12, 16])
+def test_deep_images_keep_their_contrast_and_their_fine_steps(load, root, bits, suffix):
+    values = np.array([[0, 1, 2, 2**bits - 1]], np.uint16)
+    x = first_image(load, root, Image.fromarray(values), suffix=suffix)
+    assert x[0] == pytest.approx(values / (2**bits - 1))
+
+
+def test_sixteen_bit_colour_keeps_its_low_byte(load, root):
+    values = np.array([[[1, 258, 4095], [7, 0, 300]]], ">u2")
+    chunks = {
+        b"IHDR": struct.pack(">2I5B", 2, 1, 16, 2, 0, 0, 0),
+        b"IDAT": zlib.compress(b"\0" + values.tobytes()),
+        b"IEND": b"",
+    }
+    content = b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(data)) + name + data + struct.pack(">I", zlib.crc32(name + data))
+        for name, data in chunks.items()
+    )  # Pillow cannot write these
+    lay_out(root, "a/0.png a/1.png b/0.png b/1.png")
+    for path in root.glob("*/*"):
+        path.write_bytes(content)
+    assert load("folder", root).train.x[0].permute(1, 2, 0) == pytest.approx(values / 4095)
+
+
+def test_depths_that_cannot_be_compared_ask_for_the_value_of_white(load, root):
+    images = Image.fromarray(np.full((2, 2), 2000, np.uint16)), Image.new("L", (2, 2), 9)
+    with pytest.raises(UserError, match=r"has 8 bits.*dataset\.white"):
+        first_image(load, root, *images)
+    assert first_image(load, root, *images, white=4000).unique().tolist() == [0.5]
+
+
+@pytest.mark.parametrize("ink", [0, 255])
+def test_a_drawing_on_a_clear_ground_shows_whatever_its_colour(load, root, ink):
+    pixels = np.full((1, 2, 4), ink, np.uint8)
+    pixels[0, :, 3] = 255, 0
+    assert first_image(load, root, Image.fromarray(pixels))[0, 0].tolist() == [
+        ink / 255,
+        1 - ink / 255,
+    ]
+
+
+def test_resizing_keeps_the_proportions(load, root):
+    x = first_image(load, root, Image.new("L", (16, 8), 255), image_size=4)
+    assert x[0].mean(1).tolist() == [0, 1, 1, 0]
+
+
+def test_only_folders_that_the_first_release_read_otherwise_get_new_ids(root):
+    def reading():
+        return job("dataset=folder", f"dataset.path='{root}'").config["fingerprints"].get("reading")
+
+    fill(root)
+    assert reading() is None
+    write(root / "cat" / "0.png", Image.fromarray(np.zeros((4, 6), np.uint16)))
+    assert reading()

@@ -1,10 +1,14 @@
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
+from cl_runner.errors import UserError
 from cl_runner.experiment.task_by_task import accuracy
 from cl_runner.projection.vectors import flat
-from tests.support import built, learn, run
+from cl_runner.runs import deciding_settings
+from cl_runner.scenarios import Codec
+from tests.support import built, job, learn, run
 
 SMALL = ["method=sgd", "model.depth=1", "model.width=8", "train.epochs=1"]
 
@@ -118,3 +122,85 @@ def test_evaluating_more_often_changes_no_weight(digits):
                 accuracy(method, scenario, 0, index)
         states.append(method.model.state_dict())
     torch.testing.assert_close(*states, atol=0, rtol=0)
+
+
+def test_the_last_full_task_takes_a_lone_class_so_noise_scores_chance(tmp_path):
+    noise = np.random.default_rng(0).normal(size=(3000, 8))
+    np.savez(tmp_path / "noise.npz", x=noise, y=np.arange(3000) % 5)
+    overrides = [*SMALL, "dataset=arrays", f"dataset.path={tmp_path / 'noise.npz'}"]
+    result = run(tmp_path, *overrides).folder.read_result()
+    assert result["classes"] == [[0, 1], [2, 3, 4]]
+    assert result["average_accuracy"] == pytest.approx((50 + 100 / 3) / 2, abs=6)
+
+    def is_renamed(*more):
+        return "last_task" in {
+            k for k, v in job(*overrides, *more).config["fingerprints"].items() if v
+        }
+
+    assert is_renamed()
+    assert not is_renamed("scenario.num_tasks=1")
+    assert not is_renamed("scenario.classes_per_task=3")
+    assert not is_renamed("scenario=class_il")
+
+
+def test_a_run_records_its_classes_and_outputs(coded, tmp_path):
+    finished = run(tmp_path, *coded, "scenario=class_il", "scenario.class_order=shuffled")
+    result = finished.folder.read_result()
+    assert sorted(result["outputs"]) == list(range(7)) != result["outputs"]
+    for index, classes in enumerate(result["classes"]):
+        task = finished.scenario.task(index)
+        assert set(task.x[:, 0].tolist()) == set(classes)
+        assert [result["outputs"][y] for y in task.y] == task.x[:, 0].tolist()
+
+
+@pytest.mark.parametrize("changed", ["later tasks", "validation rows"])
+def test_only_the_first_tasks_training_rows_decide_the_statistics(changed, tmp_path):
+    x, y = np.random.default_rng(0).normal(3, 2, (200, 4)), np.arange(200) % 4
+
+    def scenario(*more):
+        np.savez(tmp_path / "a.npz", x_train=x, y_train=y, x_test=x, y_test=y)
+        return built(*SMALL, "dataset=arrays", f"dataset.path={tmp_path}/a.npz", *more)[0]
+
+    before = scenario("tune=true")
+    x[y >= 2 if changed == "later tasks" else before._held_out] *= 30
+    assert torch.equal(scenario("tune=true").task(0).x, before.task(0).x)
+    assert before.task(0).x.std(0).tolist() == pytest.approx([1] * 4, abs=0.03)
+    leaking = scenario("tune=true", "dataset.statistics=all_tasks")
+    assert leaking.task(0).x.std() < 0.5
+
+
+def test_a_feature_that_wakes_up_in_a_later_task_stays_learnable(tmp_path):
+    y = np.arange(400) % 4
+    x = np.random.default_rng(0).normal(0, [1, 1e-6], (400, 2))
+    x[:, 1] += 1000 * (y == 2) - 1000 * (y == 3)
+    np.savez(tmp_path / "a.npz", x=x, y=y)
+    assert (
+        run(tmp_path, *SMALL, "dataset=arrays", f"dataset.path={tmp_path}/a.npz").matrix[1][1]
+        == 100
+    )
+
+
+def test_the_statistics_enter_an_id_only_where_they_differ_from_the_first_releases(digits):
+    def rule(*overrides):
+        return deciding_settings(job(*overrides).config).get("dataset.statistics")
+
+    assert rule(*digits) == rule("dataset=emnist") == "first_task"
+    assert rule("dataset=mnist") is rule(*digits, "dataset.normalize=false") is None
+    assert rule("protocol=aop", "dataset=emnist") is None
+
+
+@pytest.mark.parametrize("name", ["task_il", "class_il", "permuted"])
+def test_a_saved_codec_makes_the_test_inputs_from_the_users_arrays(name, digits, tmp_path):
+    scenario, _ = built(*digits, *SMALL, f"scenario={name}", "dataset.pad_to=16")
+    torch.save(scenario.codec.state_dict(), tmp_path / "codec.pt")
+    codec = Codec.from_state(torch.load(tmp_path / "codec.pt", weights_only=True))
+    with np.load(digits[1].partition("=")[2]) as arrays:
+        rows = np.isin(arrays["y_test"], codec.classes[1])
+        raw, labels = arrays["x_test"][rows], arrays["y_test"][rows]
+    x, y = scenario.evaluation_data(1)
+    assert torch.equal(codec.inputs(raw, task=1), x)
+    assert torch.equal(codec.inputs(raw[0], task=1), x[:1])
+    assert torch.equal(codec.inputs(Image.fromarray(raw[0]), task=1), x[:1])
+    assert [codec.outputs[each] for each in y] == labels.tolist()
+    with pytest.raises(UserError, match="different scales"):
+        codec.inputs(raw / 255)

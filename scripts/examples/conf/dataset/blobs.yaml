@@ -1,0 +1,3 @@
+_target_: blobs.blobs
+num_classes: 6
+spread: 0.5
