@@ -70,6 +70,7 @@ class Method:
     optimizer: SGD  # new for each fit
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         cls.static_step = vars(cls).get("static_step", False)
         cls.caches_stem = vars(cls).get("caches_stem", False)
         if "predict" in vars(cls) and "predicts_with" not in vars(cls):

@@ -36,7 +36,8 @@ class GSS(Replay):
     def learn(self, task: Task) -> None:
         weights = {name: each for name, each in self.model.named_parameters() if each.requires_grad}
         self.network = Network(self.model, weights)
-        self.factored = factored_layers(self.network, task.x[:3])
+        is_known = self.setup.shortcuts.model_is_ours  # another's passes may differ
+        self.factored = factored_layers(self.network, task.x[:3]) if is_known else None
         super().learn(task)
 
     def step(self, batch: Batch) -> Tensor:

@@ -4,23 +4,26 @@ Each layer learns only in directions that are nearly orthogonal to its earlier i
 are numbered as in Guo et al.
 """
 
-import copy
+from functools import partial
 from typing import Literal
 
 from torch import Tensor
 
 from cl_runner.basics.ranges import Positive
 from cl_runner.methods.base import Setup
-from cl_runner.methods.shared.layerwise import Layerwise
-from cl_runner.projection.layerwise.recursive import AlphaRule, projectors
-from cl_runner.projection.taps import Tap
+from cl_runner.methods.shared.factored import clipping, factored_owm
+from cl_runner.methods.shared.guarded import Guarded, runner_errors
+from cl_runner.projection.layerwise import owm
+from cl_runner.projection.layerwise.recursive import AlphaRule
 from cl_runner.scenarios import Task
 from cl_runner.training.loop import Batch
 
+EXAMPLES_THAT_SHOW_THE_LAYERS = 32
 
-class OWM(Layerwise):
+
+class OWM(Guarded[owm.OWM]):
     static_step = True
-    transient = (*Layerwise.transient, "applied")
+    unchanged_by_steps = ()
 
     def __init__(
         self,
@@ -30,23 +33,30 @@ class OWM(Layerwise):
         timing: Literal["running", "eq11"],
         clip_norm: Positive | None,
     ) -> None:
-        # The projector, Eq. 11's copy and those that wait for a checkpoint, in float32.
-        super().__init__(setup, clip_norm, bytes_per_entry=4 * 4)
-        self.projectors = projectors(self.layers, alpha_rule, alpha)
-        self.is_running = timing == "running"
+        super().__init__(setup, partial(owm.OWM, alpha=alpha, alpha_rule=alpha_rule))
+        # Eq. 11 applies the projector as the last task left it; the authors' code, the newest.
+        self.is_running, self.clip_norm = timing == "running", clip_norm
 
     def learn(self, task: Task) -> None:
-        # Eq. 11 applies the projector as the last task left it; the authors' code, the newest.
-        self.applied = self.projectors if self.is_running else copy.deepcopy(self.projectors)
-        super().learn(task)
+        few = task.x[:EXAMPLES_THAT_SHOW_THE_LAYERS], task.y[:EXAMPLES_THAT_SHOW_THE_LAYERS]
+        with runner_errors(), self.guard.learning([few], self.is_running):
+            self.fit(task, **factored_owm(self, self.clip_norm))
 
-    def project_inputs(self, index: int, rows: Tensor, batch: Batch) -> Tensor:
-        projected = self.projectors[index].absorb_and_project(rows, batch.progress)  # Eq. 10
-        return projected if self.is_running else self.applied[index](rows)
-
-    def project_gradient(
-        self, index: int, gradient: Tensor, calls: list[Tap], progress: Tensor
-    ) -> Tensor:
-        for call in calls:
-            self.projectors[index].absorb(self.layers[index], call.inputs, progress)  # Eq. 10
-        return self.applied[index](gradient)
+    def step(self, batch: Batch) -> Tensor:
+        guard, optimizer = self.guard, self.optimizer
+        with guard.holding():
+            seen = guard.observe(lambda: self.model(batch.x))
+            for layer in seen.layers:
+                guard.absorb(seen, layer, batch.progress)  # Eq. 10
+            loss = self.task.loss(seen.logits, batch.y)
+            gradient = dict(zip(optimizer.parameters, optimizer.gradient(loss), strict=True))
+            projected = guard.project_gradient(gradient)
+            squares = [each.square().sum() for each in projected.values()]
+            scale = 1.0 if self.clip_norm is None else clipping(squares, self.clip_norm)
+            if self.setup.shortcuts.updates_follow_gradients:
+                # As in the authors' code, momentum adds up gradients that each met their own P.
+                optimizer.update([scale * each for each in projected.values()])
+            else:
+                with guard.protecting():
+                    optimizer.update([scale * each for each in gradient.values()])
+        return loss

@@ -111,6 +111,9 @@ class Gradients:
         squares = [Factors(p.delta.square(), p.inputs.square(), p.bias) for p in self.parts]
         return Gradients(squares).combine(self.parts[0].delta.new_ones(1, len(self)))[0]
 
+    def layout(self) -> list[tuple[int, int, bool]]:
+        return [(part.delta.shape[1], part.inputs.shape[1], part.bias) for part in self.parts]
+
     def as_tuples(self) -> list[tuple[Tensor, Tensor, bool]]:
         return [(part.delta, part.inputs, part.bias) for part in self.parts]
 
@@ -122,14 +125,14 @@ def logit_gradients(
 
     A caller that comes often saves time by passing the network's `factored_layers`.
     """
-    layers = factored_layers(network, x[:3]) if layers is None else layers
+    layers = factored_layers(network, x) if layers is None else layers
     groups = zip(x.split(EXAMPLES_AT_ONCE), weights.split(EXAMPLES_AT_ONCE), strict=True)
     return Gradients.joined([_gradients(network, layers, *group) for group in groups])
 
 
 def fisher_diagonal(network: Network, x: Tensor) -> Tensor:
     """The mean over examples of E_c[(∇ log p_c)²], with c drawn from the model's own softmax."""
-    layers = factored_layers(network, x[:3])
+    layers = factored_layers(network, x)
     total = torch.zeros(
         network.size, dtype=next(iter(network.parameters.values())).dtype, device=x.device
     )
@@ -151,7 +154,7 @@ def factored_layers(network: Network, x: Tensor) -> list[nn.Linear]:
     """The linear layers whose gradient really is δhᵀ, in the order of the network's weights.
 
     That fails for a layer that is called twice or on a sequence, or whose weights serve elsewhere
-    too, so it is tried out on `x`.
+    too. That may depend on the examples, so the answer holds for `x` alone, in evaluation mode.
     """
     positions = {parameter: index for index, parameter in enumerate(network.parameters.values())}
 
@@ -160,6 +163,14 @@ def factored_layers(network: Network, x: Tensor) -> list[nn.Linear]:
         return start is not None and (layer.bias is None or positions.get(layer.bias) == start + 1)
 
     candidates = [m for m in network.model.modules() if isinstance(m, nn.Linear) and is_whole(m)]
+    if not x.is_floating_point() and x.ndim == 1:  # numbers that stand for examples in batches
+        return []
+    for examples in x.split(EXAMPLES_AT_ONCE):
+        candidates = candidates and _factoring(network, candidates, examples)
+    return sorted(candidates, key=lambda layer: positions[layer.weight])
+
+
+def _factoring(network: Network, candidates: list[nn.Linear], x: Tensor) -> list[nn.Linear]:
     with tapping(candidates) as taps:
         value = network(x).cos().sum()  # any function whose gradient differs between the logits
     layers = []
@@ -170,7 +181,7 @@ def factored_layers(network: Network, x: Tensor) -> list[nn.Linear]:
             delta, whole = torch.autograd.grad(value, wanted, retain_graph=True, allow_unused=True)
             if delta is not None and (delta.T @ calls[0].inputs).dist(whole) <= 1e-2 * whole.norm():
                 layers.append(layer)
-    return sorted(layers, key=lambda layer: positions[layer.weight])
+    return layers
 
 
 @torch.enable_grad()

@@ -1,8 +1,14 @@
-"""What all the public projections share: hooks on an optimizer, and reading a task's batches."""
+"""What all guards share: they account for every number that can change the old tasks' outputs.
 
+After `consolidate`, each parameter and buffer is projected, held still, or named in `unprotected`.
+A subclass says which parameters it projects, and how. The rest happens here.
+"""
+
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, get_args
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, ClassVar, get_args
 from weakref import WeakKeyDictionary
 
 import torch
@@ -10,67 +16,181 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
+from cl_runner.projection.calls import Watch
+from cl_runner.projection.capacity import capacity, show_bytes
+from cl_runner.projection.examples import Examples, Forward, read, require_finite
 from cl_runner.projection.network import evaluating
+from cl_runner.projection.statistics import fixed_statistics
 
-Loader = Iterable[Sequence[Tensor]]
-STATE_VERSION = 1
+STATE_VERSION = 2
+EXAMPLES_SURVEYED_AT_ONCE = 250
+
+
+class Refusal(ValueError):
+    """The guard cannot serve this model."""
 
 
 class Guard(ABC):
+    """Subclasses replace their attributes and never change them in place. That is what lets a
+    failed consolidation be undone, and a `state_dict` be kept without a copy."""
+
+    _advice: ClassVar[str]  # for when it does not fit in memory
+
     def __init__(self, model: nn.Module, parameters: Iterable[Tensor] | None, seed: int) -> None:
-        trained = {name: each for name, each in model.named_parameters() if each.requires_grad}
-        chosen = set(trained.values() if parameters is None else parameters)
-        if not chosen <= set(model.parameters()):
-            raise ValueError("`parameters` must be parameters of the model.")
-        self._model, self._trained = model, list(trained)
-        self._protected = {name: each for name, each in trained.items() if each in chosen}
-        if not self._protected:
+        self.model, self.generator = model, torch.Generator().manual_seed(seed)
+        self._chosen: set[str] | None = None  # None: all, also those that come later
+        self._left_out: set[str] = set()  # modules, whose buffers move freely too
+        if parameters is not None:
+            named, given = dict(model.named_parameters()), set(parameters)
+            self._chosen = {name for name, each in named.items() if each in given}
+            if len(self._chosen) < len(given):
+                raise ValueError("`parameters` must be parameters of the model.")
+            others = named.keys() - self._chosen
+            self._left_out = {_owner(name) for name in others if named[name].requires_grad}
+        if not self.candidates():
             raise ValueError("There is no trainable parameter to protect.")
-        self._generator = torch.Generator().manual_seed(seed)
-        self._hooks: WeakKeyDictionary[Optimizer, list[RemovableHandle]] = WeakKeyDictionary()
+        self.num_tasks = 0
+        self.projected: dict[str, Tensor] = {}
+        self._shapes: dict[str, list[int]] = {}  # of the projected, as the state knows them
+        self._held: dict[str, Tensor | None] = {}  # None: at the value that the next step finds
+        self._frozen: set[str] = set()  # read by old tasks, while they could not train
+        self._state_device = self._device
+        self.__setstate__({})
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy is not attached, just as a copy of an optimizer has no hooks."""
+        return {key: value for key, value in vars(self).items() if not key.endswith("_hooks")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._step_hooks: WeakKeyDictionary[Optimizer, list[RemovableHandle]] = WeakKeyDictionary()
+        self._layer_hooks = ExitStack()
+
+    def __repr__(self) -> str:
+        sizes = dict.fromkeys(("projected", "held", "free"), 0)
+        for name, each in self.model.named_parameters():
+            kind = (
+                "projected" if name in self.projected else "held" if name in self._held else "free"
+            )
+            sizes[kind] += each.numel() * each.requires_grad
+        total = sum(sizes.values()) or 1
+        shares = ", ".join(f"{size / total:.1%} {kind}" for kind, size in sizes.items())
+        tasks = {0: "before its first task", 1: "after 1 task"}.get(self.num_tasks)
+        size = show_bytes(bytes_in([self._held, self._state()]))
+        return (
+            f"{type(self).__name__} {tasks or f'after {self.num_tasks} tasks'}: "
+            f"of the trainable weights {shares}; state {size}"
+        )
 
     @property
     def unprotected(self) -> list[str]:
-        """The names of the trainable parameters that move freely."""
-        return [name for name in self._trained if name not in self._protected]
+        """The names of the parameters and buffers that move freely despite `consolidate`."""
+        buffers = self._buffers()
+        names = [name for name, each in self.model.named_parameters() if each.requires_grad]
+        if self.num_tasks:
+            covered = self.projected.keys() | self._held.keys()
+        else:
+            covered = self.candidates().keys() | self._chosen_buffers().keys()
+        return [name for name in (*names, *buffers) if name not in covered]
 
     def attach(self, optimizer: Optimizer) -> None:
-        """Project after each of its steps. A guard can serve several optimizers."""
-        if optimizer not in self._hooks:
-            self._hooks[optimizer] = [
-                optimizer.register_step_pre_hook(lambda *_: self._before_step()),
-                optimizer.register_step_post_hook(lambda *_: self._after_step()),
+        """Protect the old tasks in each of its steps. A guard can serve several optimizers."""
+        # Accelerate's and Lightning's wrappers pass each step on, and have no hooks of their own.
+        while isinstance(inner := getattr(optimizer, "optimizer", None), Optimizer):
+            optimizer = inner
+        self._follow_model()
+        if optimizer not in self._step_hooks:
+            self._step_hooks[optimizer] = [
+                optimizer.register_step_pre_hook(self._before_optimizer),
+                optimizer.register_step_post_hook(self._after_optimizer),
             ]
+        self._renew_layer_hooks()
 
     def detach(self) -> None:
-        """Leave all optimizers. What has been consolidated stays."""
-        while self._hooks:
-            for hook in self._hooks.popitem()[1]:
+        """Leave all optimizers, and let the statistics move. What has been consolidated stays."""
+        while self._step_hooks:
+            for hook in self._step_hooks.popitem()[1]:
                 hook.remove()
+        self._renew_layer_hooks()
 
-    def consolidate(self, loader: Loader, outputs: slice = slice(None)) -> None:
-        """Protect the task just learned, from one pass over its batches of (x, y).
+    @contextmanager
+    def protecting(self) -> Iterator[None]:
+        """In place of `attach`: around a forward pass and a step that no torch optimizer takes."""
+        with self.holding():
+            self._before_step()
+            yield
+            self._after_step()
 
-        `outputs` selects the task's own logits in a model with a head for each task.
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        """`protecting` without the projection, for a step that sees to that by itself."""
+        self._prepare_step()
+        with fixed_statistics(self.model, self._held):
+            yield
+        self._restore_held()
+
+    def consolidate(
+        self, loader: Iterable[Any], outputs: slice = slice(None), *, forward: Forward | None = None
+    ) -> None:
+        """Protect the task just learned, from one pass over its batches.
+
+        A batch is (x, y), or a dict that goes to the model as keywords. For anything else,
+        `forward(model, batch)` returns the logits. `outputs` selects the task's own among them.
         """
-        if frozen := [name for name, each in self._protected.items() if not each.requires_grad]:
-            raise ValueError(f"{frozen[0]} is protected but frozen. Leave it out of `parameters`.")
-        with evaluating(self._model):
-            self._consolidate(self._batches(loader), outputs)
+        with self._examining():
+            sample = self._sample(read(loader, outputs, forward))
+            survey = self._survey(sample)
+            self._consolidate(sample, survey)
+            self._finish_task(survey)
 
     def state_dict(self) -> dict[str, Any]:
         """Tensors and plain values, which later training leaves alone."""
-        return self._identity() | {"generator": self._generator.get_state(), **self._state()}
+        return {
+            "version": STATE_VERSION,
+            "method": type(self).__name__,
+            "generator": self.generator.get_state(),
+            "tasks": self.num_tasks,
+            "shapes": self._shapes,
+            "held": self._held,
+            "frozen": sorted(self._frozen),
+            **self._state(),
+        }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        for key, ours in self._identity().items():
-            if state.get(key) != ours:
-                raise ValueError(f"The state has {key} {state.get(key)}, but this guard {ours}.")
-        self._generator.set_state(state["generator"].cpu())
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if state.get("method") != (ours := type(self).__name__):
+            raise ValueError(f"The state has method {state.get('method')}, but this guard {ours}.")
+        if state.get("version") == 1:
+            state = self._from_version_1(state)
+        elif state.get("version") != STATE_VERSION:
+            raise ValueError(f"The state has version {state.get('version')}: upgrade cl_runner.")
+        tensors = self._tensors()
+        held = {name: None if each is None else each.shape for name, each in state["held"].items()}
+        for name, shape in (state["shapes"] | held).items():
+            if name not in tensors or not (shape is None or _extends(tensors[name], shape)):
+                raise ValueError(f"The state's shapes are another model's: {name} does not fit.")
+        if state["generator"] is not None:
+            self.generator.set_state(state["generator"].cpu())
+        state = _moved({**state, "generator": None}, self._device)
+        self.num_tasks, self._frozen = state["tasks"], set(state["frozen"])
+        self._shapes, self._held, self._state_device = state["shapes"], state["held"], self._device
+        self.projected = {name: tensors[name] for name in self._shapes}
         self._load(state)
+        self._renew_layer_hooks()
 
     @abstractmethod
-    def _consolidate(self, batches: Iterator[tuple[Tensor, Tensor]], outputs: slice) -> None: ...
+    def peak_bytes(self, num_tasks: int, num_examples: int) -> int:
+        """The most that it holds at once, if it consolidates so many tasks of this size."""
+
+    @abstractmethod
+    def carried_bytes(self) -> int:
+        """What it knows of the old tasks, without its copies of the model's weights."""
+
+    @abstractmethod
+    def _sample(self, batches: Iterator[Examples]) -> list[Examples]: ...
+
+    @abstractmethod
+    def _consolidate(self, sample: list[Examples], survey: Watch) -> None:
+        """Among other things, it calls `_set_projected`."""
 
     def _before_step(self) -> None:  # noqa: B027, since only some guards need it
         pass
@@ -79,47 +199,213 @@ class Guard(ABC):
     def _after_step(self) -> None: ...
 
     @abstractmethod
+    def _rebind(self, old_shapes: Mapping[str, list[int]]) -> None:
+        """Some of `projected` are other tensors now, which may have more rows."""
+
+    @abstractmethod
     def _state(self) -> dict[str, Any]: ...
 
     @abstractmethod
-    def _load(self, state: dict[str, Any]) -> None: ...
+    def _load(self, state: Mapping[str, Any]) -> None: ...
+
+    def _upgrade(self, state: Mapping[str, Any]) -> tuple[list[str], dict[str, Any]]:
+        """Of a state in version 1: the projected parameters, and `tasks` with its own entries."""
+        raise ValueError(f"{type(self).__name__} has no states of version 1.")
+
+    def _from_version_1(self, state: Mapping[str, Any]) -> dict[str, Any]:
+        """It names no parameters and holds nothing still."""
+        names, entries = self._upgrade(state)
+        shapes = {name: list(self.model.get_parameter(name).shape) for name in names}
+        if "shapes" in state and list(shapes.values()) != state["shapes"]:
+            raise ValueError(f"The state has shapes {state['shapes']}, not {[*shapes.values()]}.")
+        others = [name for name in self.candidates() | self._chosen_buffers() if name not in shapes]
+        held = dict.fromkeys(others if entries["tasks"] else [])
+        return {**state, **entries, "shapes": shapes, "held": held, "frozen": []}
 
     @property
     def _device(self) -> torch.device:
-        return next(iter(self._protected.values())).device
+        return next(self.model.parameters()).device
 
-    def _identity(self) -> dict[str, Any]:
-        shapes = [list(parameter.shape) for parameter in self._protected.values()]
-        return {"version": STATE_VERSION, "method": type(self).__name__, "shapes": shapes}
+    def _tensors(self) -> dict[str, Tensor]:
+        return dict(self.model.named_parameters()) | dict(self.model.named_buffers())
 
-    def _batches(self, loader: Loader) -> Iterator[tuple[Tensor, Tensor]]:
-        batch = None
-        for batch in loader:
-            is_pair = isinstance(batch, Sequence) and len(batch) >= 2
-            if not (is_pair and all(isinstance(part, Tensor) for part in batch[:2])):
-                raise TypeError(f"A batch must be two tensors (x, y), not {type(batch).__name__}.")
-            yield batch[0].detach().to(self._device), batch[1].to(self._device)
-        if batch is None:
-            raise ValueError("The loader gave no batch. Was it a generator that has been used?")
+    def _is_chosen(self, name: str) -> bool:
+        return self._chosen is None or name in self._chosen
 
-    def _sample(
-        self, batches: Iterator[tuple[Tensor, Tensor]], count: int
-    ) -> tuple[Tensor, Tensor]:
-        """Uniformly, holding at most twice `count` examples and a batch at a time."""
-        held: list[tuple[Tensor, ...]] = []
+    def candidates(self) -> dict[str, Tensor]:
+        """The parameters to protect."""
+        named = self.model.named_parameters()
+        return {name: each for name, each in named if each.requires_grad and self._is_chosen(name)}
 
-        def thinned() -> tuple[Tensor, ...]:
-            keys, x, y = map(torch.cat, zip(*held, strict=True))
-            rows = keys.argsort()[:count]
-            return keys[rows], x[rows], y[rows]
+    def _buffers(self) -> dict[str, Tensor]:
+        """Without counters, indices, and the caches that a model does not save."""
+        saved = self.model.state_dict().keys()
+        named = self.model.named_buffers()
+        return {name: each for name, each in named if each.is_floating_point() and name in saved}
 
-        size = 0
-        for x, y in batches:
-            held.append((torch.rand(len(y), generator=self._generator), x, y))
-            if (size := size + len(y)) > 2 * count:
-                held, size = [thinned()], count
-        _, x, y = thinned()
-        return x, y
+    def _chosen_buffers(self) -> dict[str, Tensor]:
+        return {n: each for n, each in self._buffers().items() if _owner(n) not in self._left_out}
+
+    def _set_projected(self, names: Iterable[str]) -> None:
+        wanted = set(names)
+        self.projected = {n: each for n, each in self.model.named_parameters() if n in wanted}
+        self._shapes = {name: list(each.shape) for name, each in self.projected.items()}
+
+    def _require_room(self, size: int) -> None:
+        if size > (limit := capacity(self._device)):
+            raise Refusal(
+                f"{type(self).__name__} needs {show_bytes(size)} for this model, and the device "
+                f"has {show_bytes(limit)}. {self._advice}"
+            )
+
+    @contextmanager
+    def _examining(self) -> Iterator[None]:
+        """Plain, repeatable passes with gradients. If the block fails, the guard is as it was."""
+        self._follow_model(may_adopt=True)
+        before, random_state = dict(vars(self)), self.generator.get_state()
+        with ExitStack() as stack:
+            stack.enter_context(evaluating(self.model))
+            stack.enter_context(torch.inference_mode(False))
+            stack.enter_context(torch.enable_grad())
+            stack.enter_context(torch.autocast(self._device.type, enabled=False))
+            if "torch._dynamo" in sys.modules:  # or nothing is compiled, and importing it is slow
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
+            for parameter in self.projected.values():
+                stack.callback(parameter.requires_grad_, parameter.requires_grad)
+                parameter.requires_grad_()
+            try:
+                yield
+            except BaseException:
+                vars(self).update(before)
+                self.generator.set_state(random_state)
+                raise
+        self._renew_layer_hooks()
+
+    @torch.no_grad()
+    def _survey(self, sample: Sequence[Examples]) -> Watch:
+        """How the task uses each tensor."""
+        if any(isinstance(module, torch.jit.ScriptModule) for module in self.model.modules()):
+            raise Refusal("A guard cannot see into TorchScript. Give it the model unscripted.")
+        survey = Watch(self._tensors(), keep_calls=False)
+        for batch in sample:
+            for examples in batch.split(EXAMPLES_SURVEYED_AT_ONCE):
+                with survey:
+                    logits = examples.logits(self.model)
+                require_finite([logits], "the model's outputs")
+        if not survey.uses.keys() & self.candidates().keys():
+            raise Refusal("The forward pass reads none of the parameters to protect.")
+        return survey
+
+    def _finish_task(self, survey: Watch) -> None:
+        """Hold still whatever the task reads and the subclass does not project."""
+        candidates = self.candidates() | self._chosen_buffers()
+        read = survey.uses.keys()
+        names = (self._held.keys() | (read & candidates.keys())) - self.projected.keys()
+        self._held = {n: each.detach().clone() for n, each in self._tensors().items() if n in names}
+        frozen = {n for n, each in self.model.named_parameters() if not each.requires_grad} - names
+        self._frozen = set(filter(self._is_chosen, frozen & (self._frozen | read)))
+        self.num_tasks += 1
+
+    def _follow_model(self, may_adopt: bool = False) -> None:
+        """Catch up with a model that has moved or grown, or say why that cannot be done."""
+        if self._state_device != self._device:
+            self.load_state_dict(self.state_dict())
+        tensors = self._tensors() if self._held else dict(self.model.named_parameters())
+        for name in () if may_adopt else self._frozen:
+            if name in tensors and tensors[name].requires_grad:
+                raise RuntimeError(
+                    f"{name} was frozen when the old tasks were consolidated, so training it would "
+                    "change them. Consolidate each of them again now that it is trainable, keep it "
+                    "frozen, or leave it out of `parameters=`."
+                )
+        for name, value in self._held.items():
+            _require_same_or_grown(name, tensors.get(name), None if value is None else value.shape)
+        changed = [
+            name
+            for name, old in self.projected.items()
+            if tensors.get(name) is not old or list(old.shape) != self._shapes[name]
+        ]
+        for name in changed:
+            _require_same_or_grown(
+                name, tensors.get(name), self._shapes[name], self.projected[name]
+            )
+        if changed:
+            old_shapes = self._shapes
+            self._set_projected(old_shapes)
+            self._rebind(old_shapes)
+        self._held_tensors = {name: tensors[name] for name in self._held}
+
+    def _prepare_step(self) -> None:
+        self._follow_model()
+        if any(value is None for value in self._held.values()):
+            self._held = {name: each.detach().clone() for name, each in self._held_tensors.items()}
+
+    @torch.no_grad()
+    def _restore_held(self) -> None:
+        for name, value in self._held.items():
+            assert value is not None
+            tensor = self._held_tensors[name]
+            if not isinstance(tensor, nn.Parameter):  # a forward pass may have assigned a new one
+                tensor = self.model.get_buffer(name)
+            (tensor if tensor.shape == value.shape else tensor[: len(value)]).copy_(value)
+
+    def _before_optimizer(self, *_: Any) -> None:
+        self._prepare_step()
+        for name, value in self._held.items():
+            # The optimizer then skips it, which saves most of a step where embeddings are large.
+            if value is not None and self._held_tensors[name].shape == value.shape:
+                self._held_tensors[name].grad = None
+        self._before_step()
+
+    def _after_optimizer(self, *_: Any) -> None:
+        self._after_step()
+        self._restore_held()
+
+    def _renew_layer_hooks(self) -> None:
+        self._layer_hooks.close()
+        if self._step_hooks:
+            self._layer_hooks = fixed_statistics(self.model, self._held)
+
+
+def _owner(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
+def _extends(tensor: Tensor, shape: Sequence[int]) -> bool:
+    """Whether it has that shape, or that with more rows."""
+    return [*tensor.shape[1:]] == [*shape[1:]] and [*tensor.shape[:1]] >= [*shape[:1]]
+
+
+def _require_same_or_grown(
+    name: str, new: Tensor | None, shape: Sequence[int] | None, old: Tensor | None = None
+) -> None:
+    if new is None:
+        problem = "is no longer in the model"
+    elif shape is not None and not _extends(new, shape):
+        problem = f"went from shape {tuple(shape)} to {tuple(new.shape)}"
+    elif old is not None and old.ndim and not torch.equal(new[: len(old)], old.to(new)):
+        problem = "was replaced by other values"
+    else:
+        return
+    raise RuntimeError(
+        f"{name} is protected, but {problem}. A layer may gain outputs if its old rows are copied. "
+        "Leave a task's own head out of `parameters=`. After any other change, make a new guard "
+        "and consolidate the old tasks again."
+    )
+
+
+def _moved(state: Any, device: torch.device) -> Any:
+    if isinstance(state, Tensor):
+        return state.to(device)
+    if isinstance(state, Mapping):
+        return {key: _moved(item, device) for key, item in state.items()}
+    return [_moved(item, device) for item in state] if isinstance(state, list | tuple) else state
+
+
+def bytes_in(state: Any) -> int:
+    if isinstance(state, Mapping | list | tuple):
+        return sum(map(bytes_in, state.values() if isinstance(state, Mapping) else state))
+    return state.nbytes if isinstance(state, Tensor) else 0
 
 
 def require_positive(**values: float) -> None:

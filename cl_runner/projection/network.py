@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from torch.func import functional_call, vmap
 from torch.overrides import TorchFunctionMode
 
+from cl_runner.projection.examples import logits_in
+
 
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
@@ -43,13 +45,14 @@ class Network:
         self.model, self.parameters, self.outputs = model, dict(parameters), outputs
         self.sizes = [parameter.numel() for parameter in self.parameters.values()]
         self.size = sum(self.sizes)
+        self.directions_at_once = self.size  # each takes the memory of a whole pass
         self._vectorises = True
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self.model(x)[:, self.outputs]
+        return logits_in(self.model(x))[:, self.outputs]
 
     def at(self, weights: Mapping[str, Tensor], x: Tensor) -> Tensor:
-        return functional_call(self.model, dict(weights), (x,))[:, self.outputs]
+        return logits_in(functional_call(self.model, dict(weights), (x,)))[:, self.outputs]
 
     def drift(self, directions: Tensor, x: Tensor, distance: float = 1.0) -> Tensor:
         """The mean of (f(x; w + distance·u) − f(x; w))² over rows u, examples and logits."""
@@ -59,21 +62,26 @@ class Network:
         self, directions: Tensor, x: Tensor, distance: float = 1.0
     ) -> tuple[Tensor, Tensor]:
         """Row i of the gradient is taken at w + distance·uᵢ, with respect to that point."""
-        with torch.no_grad():
-            points = self._perturbed(directions, distance)
-        with torch.enable_grad():
-            leaves = [point.requires_grad_() for point in points.values()]
-            drift = self._drift(points, x)
-            parts = torch.autograd.grad(drift, leaves, materialize_grads=True)
-        gradient = torch.empty_like(directions)
-        for target, part in zip(gradient.split(self.sizes, dim=1), parts, strict=True):
-            target.view_as(part).copy_(part)
-        return drift.detach(), gradient
+        gradient, drifts = torch.empty_like(directions), []
+        groups = (each.split(self.directions_at_once) for each in (directions, gradient))
+        for rows, slopes in zip(*groups, strict=True):
+            with torch.no_grad():
+                points = self._perturbed(rows, distance)
+            with torch.enable_grad():
+                leaves = [point.requires_grad_() for point in points.values()]
+                drift = self._drift(points, x) * (len(rows) / len(directions))
+                parts = torch.autograd.grad(drift, leaves, materialize_grads=True)
+            for target, part in zip(slopes.split(self.sizes, dim=1), parts, strict=True):
+                target.view_as(part).copy_(part)
+            drifts.append(drift.detach())
+        return torch.stack(drifts).sum(), gradient
 
     def _perturbed(self, directions: Tensor, distance: float) -> dict[str, Tensor]:
         parts = zip(self.parameters.items(), directions.split(self.sizes, dim=1), strict=True)
         return {
-            name: torch.add(weights.detach(), part.view(-1, *weights.shape), alpha=distance)
+            name: torch.add(weights.detach(), part.view(-1, *weights.shape), alpha=distance).to(
+                weights.dtype
+            )
             for (name, weights), part in parts
         }
 

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor, nn
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
@@ -29,8 +28,3 @@ def tapping(layers: Iterable[nn.Module]) -> Iterator[dict[nn.Module, list[Tap]]]
         for layer in taps:
             hooks.enter_context(layer.register_forward_hook(record))
         yield taps
-
-
-def with_ones(rows: Tensor) -> Tensor:
-    """A bias is the weight of an input that is always 1."""
-    return torch.cat([rows, rows.new_ones(len(rows), 1)], dim=1)

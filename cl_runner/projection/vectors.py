@@ -19,3 +19,8 @@ def shaped_like(parameters: Sequence[Tensor], vector: Tensor) -> list[Tensor]:
 def add_to(parameters: Sequence[Tensor], vector: Tensor, scale: float = 1.0) -> None:
     for parameter, piece in zip(parameters, shaped_like(parameters, vector), strict=True):
         parameter.add_(piece, alpha=scale)
+
+
+def precise(tensor: Tensor) -> Tensor:
+    """In float32 at least: half precision would round away most of a projection."""
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))

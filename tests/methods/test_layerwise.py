@@ -7,7 +7,6 @@ from torch import nn
 
 from cl_runner.methods.gpm import GPM
 from cl_runner.methods.owm import OWM
-from cl_runner.projection.layerwise.layers import as_matrix, weights_of
 from cl_runner.projection.vectors import flat
 from tests import oracles
 from tests.support import batches_of, built, learn, with_model
@@ -55,19 +54,18 @@ def test_convolutional_step_equals_the_dense_one_with_a_loop_over_patches(digits
     assert_equals_dense(scenario, method, partial(oracles.released_alpha, in_cnn=True))
 
 
-def test_gpm_moves_no_layer_within_its_memory(digits, caplog):
+def test_gpm_moves_no_layer_within_its_memory(digits):
     scenario, base = built(*digits, *SMALL.split(), "method=sgd")
     method = GPM(with_model(base.setup, convolutional(nn.BatchNorm2d(2))), 0.9, 0.8, 50)
     learn(method, scenario.task(0))
-    bases = [subspace.basis for subspace in method.subspaces]
-    before = [as_matrix(weights_of(layer)).clone() for layer in method.layers]
-    scales = method.model[3].weight.clone()
+    bases = [each["basis"] for each in method.guard.memory.values()]
+    before = [layer.matrix() for layer in method.guard.layers]
+    norm = copy.deepcopy(method.model[3].state_dict())
     learn(method, scenario.task(1))
-    for layer, old, basis in zip(method.layers, before, bases, strict=True):
-        moved = as_matrix(weights_of(layer)) - old
+    for layer, old, basis in zip(method.guard.layers, before, bases, strict=True):
+        moved = layer.matrix() - old
         assert basis.shape[1] > 0 and (moved @ basis).norm() < 1e-4 * moved.norm()
-    assert torch.equal(method.model[3].weight, scales)
-    assert "3.weight, 3.bias" in caplog.text
+    torch.testing.assert_close(method.model[3].state_dict(), norm, atol=0, rtol=0)
 
 
 def test_gpm_equals_dense_projection(digits):
@@ -80,15 +78,16 @@ def test_gpm_equals_dense_projection(digits):
     for x, y, _ in batches_of(method, task):
         optimizer.zero_grad()
         nn.functional.cross_entropy(plain(x.double()), y).backward()
-        for layer, subspace in zip(layers, method.subspaces, strict=True):
-            gradient, basis = as_matrix([layer.weight.grad, layer.bias.grad]), subspace.basis
+        for layer, memory in zip(layers, method.guard.memory.values(), strict=True):
+            gradient = torch.cat([layer.weight.grad, layer.bias.grad[:, None]], dim=1)
+            basis = memory["basis"]
             gradient = gradient - gradient @ basis.double() @ basis.double().T
             layer.weight.grad, layer.bias.grad = gradient[:, :-1], gradient[:, -1]
         optimizer.step()
     learn(method, task)
     ours, expected = flat(method.model.parameters()), flat(plain.parameters())
     assert (ours - expected).norm() < 1e-3 * (expected - start).norm()
-    assert method.projected_data is not None
+    assert "step" in method.shortcut(task)
 
 
 @pytest.mark.parametrize("features", [0, 700])

@@ -29,12 +29,12 @@ def after_two_tasks(*overrides):
 @pytest.mark.parametrize("epochs", [1, 4], ids=["plain", "deferred"])
 @pytest.mark.parametrize("name", METHODS)
 def test_training_equals_projecting_each_gradient(name, epochs, execution, digits, monkeypatch):
-    monkeypatch.setattr("cl_runner.methods.ogd.STEPS_BETWEEN_REPAYMENTS", 11)
+    monkeypatch.setattr("cl_runner.methods.shared.deferring.STEPS_BETWEEN_REPAYMENTS", 11)
     monkeypatch.setattr("cl_runner.projection.span.deferred.CPU_CACHE", 4000)
     settings = f"method={name} train.epochs={epochs} execution={execution}"
     method, task = after_two_tasks(*digits, settings)
-    assert (method._deferred(task) is not None) == (epochs == 4)
-    plain, basis = copy.deepcopy(method.model).double(), dense_rows(method.span.basis)
+    assert ("step" in method.shortcut(task)) == (epochs == 4)
+    plain, basis = copy.deepcopy(method.model).double(), dense_rows(method.guard.span.basis)
     start = flat(plain.parameters())
     for x, y, _ in batches_of(method, task):
         loss = task.loss(plain(x.double()), y)
@@ -48,7 +48,7 @@ def test_training_equals_projecting_each_gradient(name, epochs, execution, digit
 @pytest.mark.parametrize("name", METHODS)
 def test_weights_do_not_move_in_the_span_and_old_heads_not_at_all(name, settings, digits):
     method, task = after_two_tasks(*digits, f"method={name} train.epochs=4", settings)
-    basis, start = dense_rows(method.span.basis), flat(method.shared_parameters().values())
+    basis, start = dense_rows(method.guard.span.basis), flat(method.shared_parameters().values())
     heads = method.model[-1].weight[:4].clone()
     learn(method, task)
     moved = (flat(method.shared_parameters().values()) - start).double()

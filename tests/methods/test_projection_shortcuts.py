@@ -35,17 +35,17 @@ def foreign(setup, **changes):
 
 def gpm_projection(method, gradient):
     rows = []
-    for name, subspace in zip(("first", "middle"), method.subspaces, strict=True):
-        matrix = subspace(
-            torch.cat([gradient[f"{name}.weight"], gradient[f"{name}.bias"][:, None]], 1)
-        )
+    for name in ("first", "middle"):
+        matrix = torch.cat([gradient[f"{name}.weight"], gradient[f"{name}.bias"][:, None]], 1)
+        basis = method.guard.memory[f"{name}.weight"]["basis"]
+        matrix = matrix - matrix @ basis @ basis.T
         rows += [matrix[:, :-1], matrix[:, -1]]
     return flat(rows)
 
 
 def ogd_projection(method, gradient):
     vector = flat(gradient[name] for name in method.shared_parameters())
-    return vector - method.span.basis.share(vector)
+    return vector - method.guard.span.basis.share(vector)
 
 
 @pytest.mark.parametrize(

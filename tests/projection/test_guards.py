@@ -11,13 +11,11 @@ from torch import nn
 from torch.testing import assert_close
 
 from cl_runner.projection import AOP, CFOGD, GPM, OGD, OWM, PCAOGD
-from cl_runner.projection.layerwise.layers import as_matrix, weights_of
+from cl_runner.projection.examples import gather, read
 from cl_runner.projection.vectors import flat
 from tests import oracles
 from tests.projection.networks import MODELS, convolutional, examples, mlp
 from tests.support import job
-
-pytestmark = pytest.mark.filterwarnings("ignore:.* cannot protect")
 
 SPANS = [
     partial(OGD, num_directions=6),
@@ -61,7 +59,7 @@ def test_displacement_stays_out_of_the_span(make_guard, make_optimizer):
         start = flat(model.parameters())
         train(model, optimizer, batches())
         moved = flat(model.parameters()) - start
-        return guard._span.basis.share(moved).norm() / moved.norm()
+        return guard.span.basis.share(moved).norm() / moved.norm()
 
     model, guard, optimizer = guarded(make_guard, convolutional, make_optimizer)
     assert share_after_training() < 1e-5
@@ -72,16 +70,17 @@ def test_displacement_stays_out_of_the_span(make_guard, make_optimizer):
 @pytest.mark.parametrize("make_optimizer", OPTIMIZERS)
 def test_displacement_stays_out_of_gpms_subspaces(make_optimizer):
     model, guard, optimizer = guarded(GUARDS[-1], convolutional, make_optimizer)
-    starts = [as_matrix(weights_of(layer)).clone() for layer in guard._layers]
+    starts = [layer.matrix() for layer in guard.layers]
     train(model, optimizer, batches())
-    for layer, start, subspace in zip(guard._layers, starts, guard._subspaces, strict=True):
-        moved = as_matrix(weights_of(layer)) - start
-        assert 0 < (moved @ subspace.basis).norm() < 1e-5 * moved.norm()
+    for layer, start in zip(guard.layers, starts, strict=True):
+        moved = layer.matrix() - start
+        assert 0 < (moved @ guard.memory[layer.name]["basis"]).norm() < 1e-5 * moved.norm()
 
 
 def test_owm_multiplies_each_step_by_the_projector_once():
     model, plain = nn.Sequential(nn.Flatten(), nn.Linear(36, 3, bias=False)), torch.eye(36)
-    guard, optimizer, loader = OWM(model, 0.5), torch.optim.SGD(model.parameters(), 0.1), batches()
+    guard = OWM(model, 0.5, alpha_rule="constant")
+    optimizer, loader = torch.optim.SGD(model.parameters(), 0.1), batches()
     guard.attach(optimizer)
     guard.attach(optimizer)
     guard.consolidate(loader)
@@ -101,12 +100,14 @@ def test_consolidating_leaves_the_model_as_it_was(make_guard, make_model):
     model, guard, _ = guarded(make_guard, make_model)
     list(model.children())[-1].eval()
     modes = [module.training for module in model.modules()]
+    model(batches()[0][0]).sum().backward()
     state, grads = copy.deepcopy(model.state_dict()), flat(p.grad for p in model.parameters())
     with torch.no_grad():
         guard.consolidate(batches())
     assert [module.training for module in model.modules()] == modes
     assert_close(model.state_dict(), state, atol=0, rtol=0)
     assert torch.equal(flat(p.grad for p in model.parameters()), grads)
+    guard.detach()
     assert not any(module._forward_hooks for module in model.modules())
 
 
@@ -127,18 +128,11 @@ def test_a_loaded_guard_goes_on_like_the_saved_one(make_guard, tmp_path):
         make_guard(convolutional()).load_state_dict(guard.state_dict())
 
 
-def test_unprotected_parameters_are_named():
-    model = convolutional()
-    with pytest.warns(UserWarning, match="OWM cannot protect 1.weight, 1.bias"):
-        assert OWM(model).unprotected == ["1.weight", "1.bias"]
-    assert OGD(model).unprotected == []
-    assert OGD(model, parameters=model[:4].parameters()).unprotected == ["6.weight", "6.bias"]
-    assert "self_attn.out_proj.weight" in GPM(nn.TransformerEncoderLayer(4, 2, 8)).unprotected
-
-
 def test_examples_are_drawn_from_the_whole_loader():
     rows = torch.arange(3000)
-    x, y = OGD(mlp())._sample(zip(rows.split(7), rows.split(7), strict=True), 300)
+    loader = read(zip(rows.split(7), rows.split(7), strict=True), slice(None), None)
+    (sample,) = gather(loader, 300, torch.Generator().manual_seed(0))
+    x, y = sample.batch
     assert torch.equal(x, y) and len(y.unique()) == 300
     assert (y // 1000).bincount().min() > 70
 
@@ -153,7 +147,7 @@ def test_examples_are_drawn_from_the_whole_loader():
         (lambda: OGD(mlp(), parameters=mlp().parameters()), "parameters of the model"),
         (lambda: CFOGD(mlp(), solver="Adam"), "power or adam"),
         (lambda: GPM(mlp(), 95), "up to 1"),
-        (lambda: OWM(nn.GRU(2, 2)), "no nn.Linear"),
+        (lambda: OWM(nn.GRU(2, 2)).consolidate([(torch.ones(3, 2),) * 2]), "no linear map"),
     ],
 )
 def test_mistakes_are_named(mistake, message):

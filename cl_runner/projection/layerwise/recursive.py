@@ -4,51 +4,41 @@ After the inputs r₁ … rₙ it is P = (I + Σᵢ rᵢrᵢᵀ/αᵢ)⁻¹: nea
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from cl_runner.projection.layerwise.layers import Layer, input_rows, width_of
+from cl_runner.projection.layerwise.layers import Layer
 
 AlphaRule = Literal["constant", "annealed", "eq10", "released"]
 # From a batch's inputs as rows, and the progress λ that runs from 0 to 1 over each task.
 Alpha = Callable[[Tensor, Tensor], Tensor]
 
-PATCH_STRIDE = 2  # as in both papers' code, whatever the convolution's own
 SMALLEST_ALPHA = 1e-15  # AOP's rules give 0 for a dead layer
 
 
-class Projector(nn.Module):
+@dataclass(frozen=True)
+class Projector:
     """P is kept as S·Sᵀ (Potter's form), so it is symmetric and positive whatever the rounding.
 
     Eq. 10 on P itself is not safe in float32: with a small α, an eigenvalue falls below the
     rounding error, turns negative and then grows.
     """
 
-    root: Tensor  # S
+    root: Tensor  # S, which is changed in place
+    alpha: Alpha
 
-    def __init__(self, layer: Layer, alpha: Alpha) -> None:
-        super().__init__()
-        self.register_buffer("root", layer.weight.detach().new_ones(width_of(layer)).diag())
-        self._alpha = alpha
+    def absorb_mean(self, rows: Tensor, progress: Tensor) -> None:
+        self._absorb_block(rows.mean(0, keepdim=True), self.alpha(rows, progress))
 
-    def forward(self, rows: Tensor) -> Tensor:
-        """rows·P"""
-        return rows @ self.root @ self.root.T
-
-    def absorb(self, layer: Layer, inputs: Tensor, progress: Tensor) -> None:
-        """Eq. 10, on the mean of a batch of the layer's inputs, or on each patch of that mean."""
-        if isinstance(layer, nn.Conv2d):
-            patches = input_rows(layer, inputs.mean(0, keepdim=True), PATCH_STRIDE)
-            self._absorb_block(patches, self._alpha(patches, progress))
-        else:
-            rows = input_rows(layer, inputs)
-            self._absorb_block(rows.mean(0, keepdim=True), self._alpha(rows, progress))
+    def absorb_each(self, rows: Tensor, progress: Tensor) -> None:
+        self._absorb_block(rows, self.alpha(rows, progress))
 
     def absorb_and_project(self, rows: Tensor, progress: Tensor) -> Tensor:
-        """`absorb` and then `forward` of a linear layer's inputs, which share their products."""
-        alpha = self._alpha(rows, progress).clamp_min(SMALLEST_ALPHA)
+        """`absorb_mean` and then rows·P, which share their products."""
+        alpha = self.alpha(rows, progress).clamp_min(SMALLEST_ALPHA)
         halfway = rows @ self.root
         projected = halfway @ self.root.T
         half_gain, gain = halfway.mean(0), projected.mean(0)  # Sᵀr and Pr
@@ -73,13 +63,9 @@ class Projector(nn.Module):
         self.root.addmm_(self.root @ left.T, right, alpha=-1)
 
 
-def projectors(layers: Sequence[Layer], rule: AlphaRule, scale: float) -> list[Projector]:
-    """One for each layer, with α = scale times what the rule gives."""
-    return [Projector(layer, _alpha(layers, layer, rule, scale)) for layer in layers]
-
-
-def _alpha(layers: Sequence[Layer], layer: Layer, rule: AlphaRule, scale: float) -> Alpha:
-    linear = [each for each in layers if isinstance(each, nn.Linear)]
+def alpha_of(layers: Sequence[Layer], layer: Layer, rule: AlphaRule, scale: float) -> Alpha:
+    """`scale` times what the rule gives for one of the layers."""
+    linear = [each for each in layers if not each.is_convolution]
     in_cnn = len(linear) < len(layers)
 
     def schedule(start: float, factor: float) -> Alpha:
@@ -99,7 +85,7 @@ def _alpha(layers: Sequence[Layer], layer: Layer, rule: AlphaRule, scale: float)
         return schedule(1, 1)
     if rule == "eq10":
         return mean_second_moment
-    if isinstance(layer, nn.Conv2d):
+    if layer.is_convolution:
         return schedule(1, 1e-5)
     if rule == "released":
         return as_released

@@ -1,6 +1,6 @@
 """The span that OGD and its relatives protect, and the projection of the weights away from it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cl_runner.projection.gradients import Factors, Gradients
-from cl_runner.projection.vectors import add_to, flat
+from cl_runner.projection.vectors import add_to, flat, precise
 
 # What is left of a new unit direction after the old ones are removed must be this long to count.
 SMALLEST_RESIDUAL = 1e-3
@@ -100,19 +100,29 @@ class GradientBasis:
         return GradientBasis(Gradients.joined([self.gradients, new]), rows)
 
 
+@dataclass(frozen=True)
 class Span:
     """The protected directions of all tasks so far: S in Eq. 2 and 5 of Lee et al. 2023."""
 
-    def __init__(self) -> None:
-        self.basis: DenseBasis | GradientBasis = DenseBasis()
+    basis: DenseBasis | GradientBasis = DenseBasis()
 
     def __len__(self) -> int:
         return len(self.basis)
 
-    def extend(self, directions: Tensor | Gradients) -> None:
-        if isinstance(directions, Gradients) and isinstance(self.basis, DenseBasis):
-            self.basis = GradientBasis.empty(like=directions)
-        self.basis = self.basis.extended(directions)  # type: ignore[arg-type]
+    def extended(self, directions: Tensor | Gradients) -> "Span":
+        if isinstance(directions, Gradients):
+            basis = self.basis if len(self) else GradientBasis.empty(like=directions)
+            if isinstance(basis, GradientBasis) and basis.gradients.layout() == directions.layout():
+                return Span(basis.extended(directions))
+            directions = directions.combine(
+                torch.eye(len(directions)).to(directions.parts[0].delta)
+            )
+        return Span(self.dense(precise(directions[:0]).dtype).extended(precise(directions)))
+
+    def dense(self, dtype: torch.dtype) -> DenseBasis:
+        if isinstance(self.basis, DenseBasis):
+            return self.basis
+        return DenseBasis([self.basis.gradients.combine(self.basis.whitening).to(dtype)])
 
     @torch.no_grad()
     def project(self, parameters: Iterable[Tensor], anchor: Tensor) -> None:
@@ -122,16 +132,16 @@ class Span:
         """
         parameters = list(parameters)
         if len(self):
-            add_to(parameters, self.basis.share(flat(parameters).sub_(anchor)), scale=-1)
+            add_to(parameters, self.basis.share(precise(flat(parameters)).sub_(anchor)), scale=-1)
 
     def state_dict(self) -> dict[str, Any]:
         if isinstance(self.basis, DenseBasis):
             return {"blocks": list(self.basis.blocks)}
         return {"factors": self.basis.gradients.as_tuples(), "whitening": self.basis.whitening}
 
-    def load_state_dict(self, state: dict[str, Any], device: torch.device | None = None) -> None:
+    @staticmethod
+    def from_state(state: Mapping[str, Any]) -> "Span":
         if "blocks" in state:
-            self.basis = DenseBasis([block.to(device) for block in state["blocks"]])
-        else:
-            parts = [Factors(d.to(device), h.to(device), bias) for d, h, bias in state["factors"]]
-            self.basis = GradientBasis(Gradients(parts), state["whitening"].to(device))
+            return Span(DenseBasis(state["blocks"]))
+        gradients = Gradients([Factors(*part) for part in state["factors"]])
+        return Span(GradientBasis(gradients, state["whitening"]))

@@ -14,9 +14,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cl_runner.projection.examples import sample_rows
 from cl_runner.projection.network import Network
 from cl_runner.projection.span.basis import DenseBasis
-from cl_runner.projection.span.directions import sample_rows
+from cl_runner.projection.vectors import precise
 
 SolverName = Literal["power", "adam"]
 
@@ -55,7 +56,7 @@ class Solver(ABC):
     ) -> None:
         self._search, self._network, self._old = search, network, old
         self._x, self._generator = x, generator
-        like = next(iter(network.parameters.values()))
+        like = precise(next(iter(network.parameters.values())).new_zeros(0))
         shape = min(search.num_directions, network.size), network.size
         self._rows = F.normalize(torch.randn(shape, generator=generator)).to(like)
         self._losses = like.new_zeros(search.iterations)

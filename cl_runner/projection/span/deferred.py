@@ -126,7 +126,11 @@ class DeferredFirstLayer(Deferred):
 
 
 def defer(
-    basis: DenseBasis | GradientBasis, network: Network, x: Tensor, input_layer: nn.Linear
+    basis: DenseBasis | GradientBasis,
+    network: Network,
+    x: Tensor,
+    input_layer: nn.Linear,
+    spare_bytes: float,
 ) -> Deferred | None:
     """None where the model does not allow it, or the first layer's responses would be too many.
 
@@ -135,7 +139,7 @@ def defer(
     layers, parameters = factored_layers(network, x[:3]), list(network.parameters.values())
     if not (layers and layers[0] is input_layer and input_layer.weight is parameters[0]):
         return None
-    room = LARGEST_RESPONSES // (len(x) * x.element_size())  # in numbers for each example
+    room = min(LARGEST_RESPONSES, spare_bytes) / (len(x) * x.element_size())  # numbers an example
     if isinstance(basis, DenseBasis):
         fits = layers[0].out_features * len(basis) <= room
         return DeferredFirstLayer(basis, network, layers, x.flatten(1)) if fits else None

@@ -4,16 +4,14 @@ import math
 from typing import Literal
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from cl_runner.projection.examples import sample_rows
 from cl_runner.projection.gradients import Gradients, logit_gradients
 from cl_runner.projection.network import Network
 
 Logits = Literal["true_class", "all"]
-
-
-def sample_rows(size: int, count: int, generator: torch.Generator) -> Tensor:
-    return torch.randperm(size, generator=generator)[:count]
 
 
 def example_directions(
@@ -23,10 +21,11 @@ def example_directions(
     if logits == "true_class":
         rows = sample_rows(len(y), count, generator)
         return _true_logit_gradients(network, x[rows], y[rows])
-    one_hot = _one_hot_rows(network, x)
-    rows = sample_rows(len(y), math.ceil(count / len(one_hot)), generator)
-    examples = x[rows.repeat_interleave(len(one_hot))]
-    return logit_gradients(network, examples[:count], one_hot.repeat(len(rows), 1)[:count])
+    size = _num_logits(network, x)
+    rows = sample_rows(len(y), math.ceil(count / size), generator)
+    examples = x[rows.repeat_interleave(size)[:count]]
+    chosen = torch.arange(len(examples), device=x.device) % size
+    return logit_gradients(network, examples, F.one_hot(chosen, size))
 
 
 def principal_directions(
@@ -55,14 +54,13 @@ def _top_eigenpairs(gram: Tensor, count: int, generator: torch.Generator) -> tup
 
 
 def _true_logit_gradients(network: Network, x: Tensor, y: Tensor) -> Gradients:
-    one_hot = _one_hot_rows(network, x)
-    first = network.outputs.start or 0
-    if y.ndim != 1 or y.is_floating_point() or y.min() < first or y.max() >= first + len(one_hot):
-        raise ValueError(f"y must hold class numbers from {first} to {first + len(one_hot) - 1}.")
-    return logit_gradients(network, x, one_hot[y.long() - first])
+    size, first = _num_logits(network, x), network.outputs.start or 0
+    y = y.flatten()
+    if len(y) != len(x) or (y != y.long()).any() or y.min() < first or y.max() >= first + size:
+        raise ValueError(f"y must hold class numbers from {first} to {first + size - 1}.")
+    return logit_gradients(network, x, F.one_hot(y.long() - first, size))
 
 
 @torch.no_grad()
-def _one_hot_rows(network: Network, x: Tensor) -> Tensor:
-    logits = network(x[:1])
-    return torch.eye(logits.shape[1], dtype=logits.dtype, device=logits.device)
+def _num_logits(network: Network, x: Tensor) -> int:
+    return network(x[:1]).shape[1]

@@ -1,68 +1,59 @@
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 
-from cl_runner.projection.layerwise.layers import as_matrix, input_rows, weights_of
-from cl_runner.projection.layerwise.recursive import projectors
-from cl_runner.projection.layerwise.subspace import Subspace
+from cl_runner.projection import OWM
+from cl_runner.projection.layerwise.gpm import extended_basis
 from tests import oracles
 
-START = torch.tensor(0.0)
+
+def absorbed(model, batches, alpha, rule="constant"):
+    guard = OWM(model, alpha, alpha_rule=rule)
+    guard.consolidate([(x, torch.zeros(len(x))) for x in batches])
+    return guard
+
+
+def projectors(guard):
+    return [guard.project(layer, (layer.zeros(layer.width) + 1).diag()) for layer in guard.layers]
 
 
 def test_recursion_equals_the_closed_form():
     """Eq. 4 of Guo et al.: P = I − A(AᵀA + αI)⁻¹Aᵀ."""
     layer, batches = nn.Linear(9, 2, bias=False).double(), torch.randn(6, 5, 9).double()
-    (projector,) = projectors([layer], "constant", 0.25)
-    for batch in batches:
-        projector.absorb(layer, batch, START)
     means = batches.mean(1).T
     inverse = (means.T @ means + 0.25 * torch.eye(6)).inverse()
-    assert_close(projector(torch.eye(9).double()), torch.eye(9) - means @ inverse @ means.T)
+    (projector,) = projectors(absorbed(layer, batches, 0.25))
+    assert_close(projector, torch.eye(9) - means @ inverse @ means.T)
 
 
 @pytest.mark.parametrize("bias", [True, False])
 def test_block_update_equals_the_loop_over_patches(bias):
-    layer = nn.Conv2d(3, 4, (3, 2), bias=bias).double()
-    (projector,), plain = projectors([layer], "constant", 0.125), torch.eye(18 + bias).double()
-    for images in torch.randn(3, 5, 3, 9, 8).double():
-        projector.absorb(layer, images, START)
+    layer, plain = nn.Conv2d(3, 4, (3, 2), bias=bias).double(), torch.eye(18 + bias).double()
+    batches = torch.randn(3, 5, 3, 9, 8).double()
+    for images in batches:
         for patch in oracles.patches(layer, images.mean(0)):
             oracles.rls_update(plain, F.pad(patch, (0, int(bias)), value=1), 0.125)
-    assert_close(projector(torch.eye(18 + bias).double()), plain)
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"padding": 1, "stride": 2},
-        {"padding": "same", "dilation": 2},
-        {"padding": (2, 1), "padding_mode": "reflect", "bias": False},
-    ],
-)
-def test_a_convolution_is_its_matrix_times_its_input_rows(settings):
-    layer, images = nn.Conv2d(2, 4, 3, **settings).double(), torch.randn(3, 2, 7, 6).double()
-    outputs = input_rows(layer, images) @ as_matrix(weights_of(layer)).T
-    assert_close(outputs, layer(images).permute(0, 2, 3, 1).flatten(0, 2))
+    assert_close(projectors(absorbed(layer, batches, 0.125)), [plain])
 
 
 @pytest.mark.parametrize("rule", ["constant", "annealed", "eq10", "released"])
 def test_projector_stays_finite_and_symmetric_over_100_tasks(rule):
-    layers = [nn.Conv2d(2, 2, 3), nn.Linear(30, 2)]
-    shapes, made = [(2, 8, 8), (30,)], projectors(layers, rule, 1.0)
+    model = nn.Sequential(nn.Conv2d(2, 3, 3), nn.Flatten(), nn.Linear(108, 2))
+    guard = absorbed(model, [torch.ones(4, 2, 8, 8)], 1.0, rule)
+    convolution, linear = guard.layers
     for task in range(100):
-        for layer, projector, shape in zip(layers, made, shapes, strict=True):
-            centre = 30 * torch.randn(shape) * (task != 50)  # one task's inputs are all zero
-            for progress in torch.linspace(0, 1, 8):
-                inputs = (centre * torch.rand(4, *shape)).relu()
-                if isinstance(layer, nn.Linear):
-                    projector.absorb_and_project(input_rows(layer, inputs), progress)
-                else:
-                    projector.absorb(layer, inputs, progress)
-    for projector in made:
-        matrix = projector(torch.eye(len(projector.root))).double()
+        scale = 30 * (task != 50)  # one task's inputs are all zero
+        image, vector = scale * torch.randn(2, 8, 8), scale * torch.randn(108)
+        for progress in torch.linspace(0, 1, 8):
+            seen = guard.observe(partial(model, (image * torch.rand(4, 2, 8, 8)).relu()))
+            guard.absorb(seen, convolution, progress)
+            rows = linear.with_bias_input((vector * torch.rand(4, 108)).relu())
+            guard.projector(linear).absorb_and_project(rows, progress)
+    for matrix in map(torch.Tensor.double, projectors(guard)):
         assert (matrix - matrix.T).norm() <= 1e-6 * matrix.norm()
         values = torch.linalg.eigvalsh(matrix)
         assert values.min() > -1e-6 * values.max() and 0 < values.max() < 1
@@ -70,12 +61,12 @@ def test_projector_stays_finite_and_symmetric_over_100_tasks(rule):
 
 @pytest.mark.parametrize("threshold", [0.5, 0.9, 0.99, 1.0])
 def test_gpm_keeps_the_fewest_singular_vectors_that_reach_the_threshold(threshold):
-    subspace, plain = Subspace(nn.Linear(12, 2, bias=False).double()), torch.zeros(12, 0).double()
+    basis = plain = torch.zeros(12, 0).double()
     for _ in range(3):
         inputs = torch.randn(12, 5).double() @ torch.randn(5, 40).double()
-        subspace.extend(inputs @ inputs.T, threshold)
+        basis = extended_basis(basis, inputs @ inputs.T, threshold)
         for vector in torch.linalg.svd(inputs - plain @ plain.T @ inputs).U.T:
             if (plain.T @ inputs).square().sum() < (threshold - 1e-10) * inputs.square().sum():
                 plain = torch.cat([plain, vector[:, None]], dim=1)
-        assert_close(subspace(torch.eye(12).double()), torch.eye(12) - plain @ plain.T)
-    assert_close(subspace.basis.T @ subspace.basis, torch.eye(plain.shape[1]).double())
+        assert_close(basis @ basis.T, plain @ plain.T)
+    assert_close(basis.T @ basis, torch.eye(plain.shape[1]).double())

@@ -2,12 +2,12 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from cl_runner.projection.examples import sample_rows
 from cl_runner.projection.gradients import fisher_diagonal
 from cl_runner.projection.span.basis import DenseBasis, Span
 from cl_runner.projection.span.directions import (
     example_directions,
     principal_directions,
-    sample_rows,
 )
 from tests import oracles
 from tests.projection.networks import MODELS, examples, mlp, network_of
@@ -77,7 +77,7 @@ def test_span_of_three_tasks_equals_gram_schmidt(make, factored):
         x, y = examples(8)
         x[1], y[1] = x[0], y[0]
         found = example_directions(network, x, y, 8, "true_class", generator())
-        span.extend(found if factored else rows_of(found))
+        span = span.extended(found if factored else rows_of(found))
         plain = oracles.gram_schmidt(plain_gradients(network, x, y), plain)
     assert len(span) == len(plain) == 21
     assert_close(projector_of(span, network.size), plain.T @ plain)

@@ -1,0 +1,187 @@
+"""The base of the guards that treat each linear map by itself, and hold all else still."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from cl_runner.projection.calls import Watch, Wiring
+from cl_runner.projection.examples import Examples, gather, require_finite, sample_rows
+from cl_runner.projection.guard import Guard, Refusal, bytes_in
+from cl_runner.projection.layerwise.layers import Layer, declared_layers
+from cl_runner.projection.layerwise.observation import Observation
+
+Memory = dict[str, Tensor]  # what a guard knows of one layer's past
+
+
+class LayerGuard(Guard):
+    """A subclass gives `_is_soft`, `_bytes`, `_remember` and `project`."""
+
+    # A hard projector acts on the displacement since the last task, W ← W₀ + P(W − W₀), so that no
+    # rounding adds up. A soft one acts on each update, as it would shrink the displacement again.
+    _is_soft: bool
+    _examples_at_once: ClassVar[int] = 50
+    _advice = (
+        "That grows with the square of a layer's width: freeze the widest layers, or use OGD with "
+        "few directions."
+    )
+
+    def __init__(
+        self, model: nn.Module, parameters: Any, seed: int, num_examples: int | None
+    ) -> None:
+        """With `num_examples` of None, it sees every batch as the loader gives it."""
+        super().__init__(model, parameters, seed)
+        self._num_examples = num_examples
+        self.layers: list[Layer] = []  # in the order of the model's parameters
+        self.memory: dict[str, Memory] = {}  # by the layer's name
+        self._anchors: dict[str, Tensor] = {}  # W₀
+
+    @abstractmethod
+    def project(self, layer: Layer, update: Tensor) -> Tensor:
+        """The part of an (outputs, width) update that the old tasks allow. It may overwrite it."""
+
+    @abstractmethod
+    def _remember(self, observations: Iterator[Observation]) -> dict[str, Memory]:
+        """The new memory of each layer that the task changes. The old one must stay as it is."""
+
+    @abstractmethod
+    def _bytes(self, layer: Layer) -> int:
+        """The most that it holds at once for this layer."""
+
+    def _grown(self, layer: Layer, memory: Memory) -> Memory:
+        """The memory of a layer that has gained outputs."""
+        return memory
+
+    def observe(self, logits: Callable[[], Tensor]) -> Observation:
+        with Watch(self.projected) as watch:
+            result = logits()
+        return Observation(result, self.layers, watch.calls)
+
+    def project_gradient(self, gradient: Mapping[Tensor, Tensor]) -> dict[Tensor, Tensor]:
+        """Within `holding`, in place of projecting the update. Only SGD allows that."""
+        held = set(self._held_tensors.values())
+        result = {p: torch.zeros_like(p) if p in held else slope for p, slope in gradient.items()}
+        for layer in self.layers:
+            if layer.weight in gradient and layer.name in self.memory:
+                matrix = self.project(
+                    layer, layer.as_matrix([gradient[p] for p in layer.parameters])
+                )
+                result.update(zip(layer.parameters, layer.as_parts(matrix), strict=True))
+        return result
+
+    def peak_bytes(self, num_tasks: int, num_examples: int) -> int:
+        return sum(map(self._bytes, self.layers or declared_layers(self.model, self.candidates())))
+
+    def carried_bytes(self) -> int:
+        return bytes_in(self.memory)
+
+    def _sample(self, batches: Iterator[Examples]) -> list[Examples]:
+        if self._num_examples is None:
+            return list(batches)
+        sample = gather(batches, self._num_examples, self.generator)
+        if len(sample) == 1 and sample[0].is_pair:
+            sample = [
+                sample[0].take(sample_rows(len(sample[0]), self._num_examples, self.generator))
+            ]
+        return [part for examples in sample for part in examples.split(self._examples_at_once)]
+
+    def _consolidate(self, sample: list[Examples], survey: Watch) -> None:
+        self._find_layers(survey)
+        self._num_batches = len(sample)
+        learned = self._remember(self.observe(partial(each.logits, self.model)) for each in sample)
+        for name, memory in learned.items():
+            require_finite(memory.values(), f"the inputs of {name}")
+        self.memory = self.memory | learned
+        self._anchors = {} if self._is_soft else self._matrices()
+
+    def _find_layers(self, survey: Watch) -> None:
+        """A weight is projected if all that the model does with it is one linear map."""
+        free = {name: each for name, each in self.candidates().items() if name not in self._held}
+        known, uses = {layer.name: layer.wiring for layer in self.layers}, survey.uses
+
+        def wiring_of(name: str) -> Wiring | None:
+            if name not in uses:
+                old = known.get(name)
+                return old if old and old.bias not in uses else None
+            found, *others = uses[name] or [None]
+            if others or found is None or found.weight != name:
+                return None
+            has_own_bias = found.bias in free and uses[found.bias or ""] == {found}
+            without_bias = found._replace(bias=None)
+            options = [found, without_bias] if has_own_bias else [without_bias]
+            wiring = known.get(name, options[0])
+            return wiring if wiring in options else None
+
+        before = self.projected
+        self._set_layers([wiring for name in free if (wiring := wiring_of(name))])
+        if not self.layers:
+            raise Refusal("The model has no linear map or convolution to protect. Use OGD.")
+        self._require_room(sum(map(self._bytes, self.layers)))
+        self._held = self._held | dict.fromkeys(before.keys() - self.projected.keys())
+        self.memory = {name: each for name, each in self.memory.items() if name in self.projected}
+
+    def _set_layers(self, wirings: Sequence[Wiring]) -> None:
+        tensors = dict(self.model.named_parameters())
+        self.layers = [Layer.of(wiring, tensors) for wiring in wirings]
+        self.projected = {name: tensors[name] for each in wirings for name in each[:2] if name}
+        self._shapes = {n: self._shapes.get(n, [*each.shape]) for n, each in self.projected.items()}
+
+    def _matrices(self) -> dict[str, Tensor]:
+        return {layer.name: layer.matrix() for layer in self.layers if layer.name in self.memory}
+
+    def _before_step(self) -> None:
+        if self._is_soft:
+            self._anchors = self._matrices()
+
+    @torch.no_grad()
+    def _after_step(self) -> None:
+        for layer in self.layers:
+            anchor = self._anchors.get(layer.name)
+            trains = {parameter.requires_grad for parameter in layer.parameters}
+            if anchor is None or trains == {False}:
+                continue
+            if len(trains) > 1:
+                raise RuntimeError(
+                    f"{layer.name} and its bias are projected together. Freeze both or neither, "
+                    "or freeze one before the first `consolidate`."
+                )
+            matrix = self.project(layer, layer.matrix().sub_(anchor)).add_(anchor)
+            for parameter, values in zip(layer.parameters, layer.as_parts(matrix), strict=True):
+                parameter.copy_(values)
+        if self._is_soft:
+            self._anchors = {}
+
+    def _rebind(self, old_shapes: Mapping[str, list[int]]) -> None:
+        self._set_layers([layer.wiring for layer in self.layers])
+        for layer in self.layers:
+            name = layer.name
+            if name in self.memory and self._shapes[name] != old_shapes[name]:
+                self.memory = self.memory | {name: self._grown(layer, self.memory[name])}
+                if (anchor := self._anchors.get(name)) is not None:
+                    grown = torch.cat([anchor, layer.matrix()[len(anchor) :]])
+                    self._anchors = self._anchors | {name: grown}
+
+    def _state(self) -> dict[str, Any]:
+        wirings = [list(layer.wiring) for layer in self.layers]
+        anchors = {} if self._is_soft else self._anchors
+        return {"layers": wirings, "memory": self.memory, "anchors": anchors}
+
+    def _load(self, state: Mapping[str, Any]) -> None:
+        self._set_layers([Wiring(*wiring) for wiring in state["layers"]])
+        self.memory, self._anchors = state["memory"], state["anchors"]
+
+    def _upgraded(
+        self, memories: Sequence[Memory], anchors: Sequence[Tensor], is_active: bool
+    ) -> tuple[list[str], dict[str, Any]]:
+        """Version 1 lists its layers by position."""
+        wirings = [layer.wiring for layer in declared_layers(self.model, self.candidates())]
+        weights = [wiring.weight for wiring in wirings]
+        return [name for wiring in wirings for name in wiring[:2] if name], {
+            "tasks": int(is_active),
+            "layers": wirings,
+            "memory": dict(zip(weights, memories, strict=False)),
+            "anchors": dict(zip(weights, anchors, strict=False)),
+        }

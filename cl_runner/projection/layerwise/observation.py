@@ -1,0 +1,90 @@
+"""A forward pass as the layers saw it: the input rows x, and the gradients δ at the outputs."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cl_runner.projection.calls import Call
+from cl_runner.projection.layerwise.layers import Layer
+from cl_runner.projection.vectors import precise
+
+ENTRIES_AT_ONCE = 2**23  # a convolution turns each example into thousands of patches
+
+
+class Observation:
+    """Padding is left out. It is known by its effect: no gradient from the logits reaches it.
+
+    That holds in every layout of the tokens, and wherever the model gets its mask from.
+    """
+
+    def __init__(
+        self, logits: Tensor, layers: Sequence[Layer], calls: Mapping[str, list[Call]]
+    ) -> None:
+        self.logits = logits  # (rows, classes)
+        self.calls = {layer: calls[layer.name] for layer in layers if layer.name in calls}
+        self.layers = list(self.calls)  # those that this pass used
+        self._deltas: dict[int, Tensor | None] | None = None  # by the id of a call
+
+    def backward(self, slope: Tensor) -> None:
+        """Take δ from the sum of `slope` times the logits. It may be called again."""
+        calls = [call for each in self.calls.values() for call in each if call.output]
+        edges: Any = [call.output for call in calls]
+        slope = slope.to(self.logits)
+        found = edges and torch.autograd.grad(self.logits, edges, slope, True, allow_unused=True)
+        self._deltas = dict(zip(map(id, calls), found, strict=True))
+
+    def rows(self, layer: Layer) -> Iterator[Tensor]:
+        """x as (n, width), in pieces."""
+        for call in self.calls[layer]:
+            yield from self.rows_of(layer, call)
+
+    def rows_of(self, layer: Layer, call: Call) -> Iterator[Tensor]:
+        if call.window:
+            for images in call.inputs.split(_images_at_once(call)):
+                yield layer.rows(replace(call, inputs=images))
+        else:
+            yield layer.rows(call)[self._without_padding(call)]
+
+    def rows_and_deltas(self, layer: Layer) -> Iterator[tuple[Tensor, Tensor]]:
+        """x as (n, width) and δ as (n, outputs), in pieces, after `backward`.
+
+        The gradient of the layer's matrix is the sum of δᵀx.
+        """
+        assert self._deltas is not None, "backward comes first"
+        for call in self.calls[layer]:
+            if (delta := self._deltas.get(id(call))) is None:
+                continue  # the logits do not depend on this call
+            if call.window:
+                pieces = delta.movedim(1, -1).split(_images_at_once(call))
+                deltas = [piece.flatten(0, -2) for piece in pieces]
+            else:
+                delta = delta.reshape(-1, delta.shape[-1])[self._without_padding(call)]
+                after = layer.outputs - call.first_output - delta.shape[1]
+                deltas = [F.pad(delta, (call.first_output, after))]
+            yield from zip(self.rows_of(layer, call), map(precise, deltas), strict=True)
+
+    def _without_padding(self, call: Call) -> Tensor | slice:
+        shape = call.inputs.shape[:-1]
+        if shape == self.logits.shape[:1] or not self.logits.requires_grad:
+            return slice(None)
+        if self._deltas is None:
+            self.backward(
+                torch.randn(self.logits.shape, generator=torch.Generator().manual_seed(0))
+            )
+        assert self._deltas is not None
+        # A layer before zeros, as in a new LoRA adapter, gets no gradient. Another like it tells.
+        for delta in (self._deltas.get(id(call)), *self._deltas.values()):
+            if delta is not None and delta.shape[:-1] == shape and (real := delta.any(-1)).any():
+                return real.flatten()
+        return slice(None)
+
+
+def _images_at_once(call: Call) -> int:
+    assert call.window
+    entries = call.inputs[0].numel() * math.prod(call.window.size) // math.prod(call.window.stride)
+    return max(1, ENTRIES_AT_ONCE // max(1, entries))
