@@ -1,6 +1,7 @@
 """From checked settings to a scenario and a method, refusing what cannot work or cannot fit."""
 
 import math
+from dataclasses import asdict, dataclass
 from functools import partial
 
 import torch
@@ -8,7 +9,7 @@ from torch import nn
 
 from cl_runner.basics.seeds import Seeds
 from cl_runner.errors import UserError
-from cl_runner.experiment.inputs import dataset_of, scenario_of
+from cl_runner.experiment.inputs import scenario_of
 from cl_runner.experiment.parts import construct
 from cl_runner.experiment.settings import Settings
 from cl_runner.methods.base import SURROUNDINGS, Method, Setup
@@ -23,40 +24,62 @@ from cl_runner.training.shortcuts import Shortcuts
 COPIES_OF_THE_WEIGHTS = 6
 
 
+@dataclass(frozen=True)
+class Sizes:
+    """All that a method is told of the data before its first task."""
+
+    input_shape: tuple[int, ...]
+    num_outputs: int
+    num_tasks: int
+    largest_task: int
+    head_per_task: bool
+
+    @classmethod
+    def of(cls, scenario: Scenario) -> "Sizes":
+        largest_task = max(map(scenario.task_size, range(scenario.num_tasks)))
+        shape, tasks = scenario.source.dataset.input_shape, scenario.num_tasks
+        return cls(shape, scenario.num_outputs, tasks, largest_task, scenario.head_per_task)
+
+
 def build(
     settings: Settings,
     device: torch.device,
     memory_limit: float = math.inf,
     show_progress: bool = False,
 ) -> tuple[Scenario, Method]:
-    seeds, budget = Seeds(settings.seed), Budget(memory_limit)
-    loop = Loop(seeds, device, settings.execution, show_progress)
+    loop = Loop(Seeds(settings.seed), device, settings.execution, show_progress)
     with loop.stopwatch.phase("data"):
-        dataset = dataset_of(settings, device)
         scenario = scenario_of(settings, device)
-    largest_task = max(map(scenario.task_size, range(scenario.num_tasks)))
-    task_bytes = 4 * largest_task * math.prod(dataset.input_shape)
+    sizes, budget = Sizes.of(scenario), Budget(memory_limit)
+    task_bytes = 4 * sizes.largest_task * math.prod(sizes.input_shape)
     budget.reserve(2 * task_bytes, "A task's data", "Lower scenario.train_per_class.")
+    examples = scenario.normalization(scenario.source.dataset.train.x[:2].to(device))
+    return scenario, assemble(settings, sizes, device, loop, budget, examples)
 
-    train = Training(**settings.train)
-    new_model = partial(_new_model, settings, dataset.input_shape, scenario.num_outputs, device)
+
+def assemble(
+    settings: Settings,
+    sizes: Sizes,
+    device: torch.device,
+    loop: Loop | None = None,
+    budget: Budget | None = None,
+    examples: torch.Tensor | None = None,
+) -> Method:
+    """The untrained method. A trained one is loaded into it without any data."""
+    seeds, budget, train = Seeds(settings.seed), budget or Budget(), Training(**settings.train)
+    loop = loop or Loop(seeds, device, settings.execution, show_progress=False)
+    new_model = partial(_new_model, settings, sizes.input_shape, sizes.num_outputs, device)
     _reserve_model(budget, new_model)
     seeds.seed_globally("model")
     model = new_model()
-    _check_outputs(
-        model, scenario.normalization(dataset.train.x[:2].to(device)), scenario.num_outputs
-    )
+    if examples is not None:
+        _check_outputs(model, examples, sizes.num_outputs)
     setup = Setup(
         model=model,
         new_model=new_model,
         train=train,
         seeds=seeds,
         device=device,
-        input_shape=dataset.input_shape,
-        num_outputs=scenario.num_outputs,
-        num_tasks=scenario.num_tasks,
-        largest_task=largest_task,
-        head_per_task=scenario.head_per_task,
         loop=loop,
         budget=budget,
         shortcuts=Shortcuts(
@@ -65,12 +88,13 @@ def build(
             execution=settings.execution,
             train=train,
         ),
+        **asdict(sizes),
     )
     seeds.seed_globally("method")
     method = construct(settings.method, setup)
     if not setup.shortcuts.may_rewrite_step:
         loop.users_objects, loop.outside = method, SURROUNDINGS
-    return scenario, method
+    return method
 
 
 def _new_model(

@@ -39,6 +39,9 @@ def fingerprints(config: Mapping[str, Any]) -> dict[str, str | None]:
     else:
         for section in ("method", "model"):
             found |= _as_released(config, section, found[f"{section}_code"])
+    # Release 0.1.0 let BatchNorm's statistics drift under the projections.
+    if _is_projection(config) and config["model"].get("freeze_convolutions") is False:
+        found["batch_norm"] = "held"
     return input_fingerprints(config) | {key: value for key, value in found.items() if value}
 
 
@@ -118,20 +121,23 @@ def _files_named(value: Any) -> Iterator[Path]:
             yield from _files_named(item)
 
 
+def _is_projection(config: Mapping[str, Any]) -> bool:
+    home = pkgutil.resolve_name(config["method"]["_target_"]).__module__
+    return home in ("cl_runner.methods.ogd", "cl_runner.methods.owm", "cl_runner.methods.gpm")
+
+
 def _as_released(config: Mapping[str, Any], section: str, code: str | None) -> dict[str, Any]:
     """The fingerprint that release 0.1.0 gave this code, where it stored sound runs under it.
 
     It hashed the text of one file. Its shortcuts could change what a subclass of a built-in method
-    computed, a model of torch's own modules, or any model under these four methods.
+    computed, a model of torch's own modules, or any model under a projection.
     """
     target = pkgutil.resolve_name(config[section]["_target_"])
     own = [file for file in sources.imported_files(target.__module__) if not file.is_built_in]
     if not code or len(own) != 1 or not isinstance(target, type):
         return {}
     bases = {each for each in target.__mro__ if each.__module__.startswith("cl_runner.")}
-    method = pkgutil.resolve_name(config["method"]["_target_"])
-    probed = method.__module__ in ("cl_runner.methods.ogd", "cl_runner.methods.gpm")
-    if probed or bases - {Method} or any(_files_named(config[section])):
+    if _is_projection(config) or bases - {Method} or any(_files_named(config[section])):
         return {}
     text = hashlib.sha256(own[0].path.read_text(errors="replace").encode()).hexdigest()[:16]
     stored = released_fingerprint(Path(config["output_dir"]), section, text, code)

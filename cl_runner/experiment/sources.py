@@ -54,6 +54,13 @@ def imported_files(module: str) -> list[SourceFile]:
     return list(found.values())
 
 
+def is_users(module: str) -> bool:
+    """Whether it is the user's own code: not a library's, Python's or ours."""
+    if module == "__main__":
+        return True
+    return not module.startswith("cl_runner") and bool(module and _path_of(module, ""))
+
+
 def built_in_files() -> list[SourceFile]:
     names = (
         ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts)

@@ -15,6 +15,7 @@ from cl_runner.experiment.building import build
 from cl_runner.experiment.fingerprints import require_planned_code
 from cl_runner.experiment.higher_order import measure_higher_order
 from cl_runner.experiment.inputs import dataset_of
+from cl_runner.experiment.predictor import record_predictor
 from cl_runner.experiment.settings import Settings
 from cl_runner.methods.base import SURROUNDINGS, Method
 from cl_runner.models.parts import INFERENCE_BATCH_SIZE, has_plain_state, past_stem, stem_of
@@ -75,6 +76,9 @@ class Experiment:
         self._write_progress()
         weights = {name: tensor.cpu() for name, tensor in self.method.model.state_dict().items()}
         save_tensors(weights, self.folder.path / runs.WEIGHTS)
+        if outcome["status"] == "done":
+            predictor = record_predictor(self.scenario, self.method)
+            save_tensors(predictor, self.folder.path / runs.PREDICTOR)
         self.folder.write_result(self._result(outcome, sizes) | {"overrides": list(overrides)})
         self.folder.remove_checkpoint()
 

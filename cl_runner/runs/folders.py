@@ -25,6 +25,7 @@ MATRIX = "accuracy_matrix.csv"
 RESULT = "result.json"
 LOSSES = "losses.csv"
 WEIGHTS = "weights.pt"
+PREDICTOR = "predictor.pt"
 CHECKPOINT = "checkpoint.pt"
 LOG = "run.log"
 ASKED = ".asked"
@@ -54,9 +55,10 @@ class RunFolder:
             is_named = re.fullmatch("[0-9a-f]{16}", self.path.name)
             if is_named and run_id(self.read_config()) != self.path.name:
                 return None
-            # These two may have been deleted for their space.
-            if (self.path / WEIGHTS).exists() and not zipfile.is_zipfile(self.path / WEIGHTS):
-                return None
+            # These may have been deleted for their space.
+            for file in (self.path / WEIGHTS, self.path / PREDICTOR):
+                if file.exists() and not zipfile.is_zipfile(file):
+                    return None
             if (self.path / LOSSES).exists() and not self._read(LOSSES).endswith("\n"):
                 return None
             return str(result["status"])

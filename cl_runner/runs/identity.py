@@ -1,5 +1,6 @@
 """Which settings make a run what it is, and its name."""
 
+import copy
 import hashlib
 import json
 from collections.abc import Mapping
@@ -45,6 +46,16 @@ def deciding_settings(config: Mapping[str, Any]) -> dict[str, Any]:
         "scenario._target_": _IMPLIED_SCENARIOS.get(settings.get("scenario.name", ""))
     }
     return {key: value for key, value in settings.items() if value not in (None, implied.get(key))}
+
+
+def with_implied(config: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored config, with the settings that its release did not have."""
+    whole = copy.deepcopy(dict(config))
+    target = _IMPLIED_SCENARIOS.get(config["scenario"]["name"])
+    for key, value in (IMPLIED | {"scenario._target_": target}).items():
+        section, _, name = key.partition(".")
+        whole.setdefault(section, {}).setdefault(name, value)
+    return whole
 
 
 def tells_version(key: str) -> bool:

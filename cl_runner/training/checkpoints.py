@@ -11,6 +11,7 @@ again. A loop whose record cannot be restored exactly is computed again.
 """
 
 import logging
+import pickle
 import time
 import zipfile
 from collections.abc import Callable
@@ -138,7 +139,10 @@ class Checkpoints:
             log.warning("Starting again, as %s is damaged.", path.name)
             return None
         gpus = {f"cuda:{index}": str(self._device) for index in range(64)}
-        saved = torch.load(path, map_location=gpus, weights_only=True)
+        try:
+            saved = torch.load(path, map_location=gpus, weights_only=True)
+        except pickle.UnpicklingError as error:
+            raise UserError(f"{path} holds more than tensors. Delete it to start again.") from error
         if saved["format_version"] > FORMAT_VERSION:
             raise UserError(f"{path} is from a newer cl_runner. Upgrade, or delete the file.")
         if saved["device"] == self._device.type:

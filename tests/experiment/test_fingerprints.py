@@ -123,6 +123,15 @@ def test_runs_of_a_users_one_file_from_the_first_release_still_count(own, tmp_pa
     assert job(*WORDS, f"output_dir={tmp_path}").folder != stored
 
 
+def test_projections_that_let_batch_norm_drift_are_not_reused():
+    def is_corrected(*words):
+        return "batch_norm" in job("model=lenet", *words).config["fingerprints"]
+
+    assert is_corrected("method=owm", "model.freeze_convolutions=false")
+    assert not is_corrected("method=owm")
+    assert not is_corrected("method=sgd", "model.freeze_convolutions=false")
+
+
 @pytest.mark.slow
 def test_editing_a_built_in_file_makes_new_runs_and_a_comment_does_not(tmp_path):
     for name in ("cl_runner", "conf"):

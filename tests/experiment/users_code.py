@@ -58,6 +58,11 @@ class Annealed(Plain):
         return self.net(F.dropout(x, max(0, 0.9 - self.steps / 100), self.training))
 
 
+class Sharpening(Annealed):
+    def forward(self, x):
+        return super().forward(x) * (1 + self.steps)
+
+
 class Noisy(Plain):
     def __init__(self, input_shape, num_outputs, **_):
         super().__init__(input_shape, num_outputs)
