@@ -10,7 +10,21 @@ from cl_runner.report.records import Group, partition
 from cl_runner.runs.records import is_number
 
 METHOD_ORDER = (
-    *("sgd", "ogd", "pca_ogd", "cf_ogd", "owm", "aop", "gpm", "rls", "ewc", "agem", "lwf", "imm"),
+    *(
+        "sgd",
+        "ogd",
+        "pca_ogd",
+        "cf_ogd",
+        "kf_ogd",
+        "owm",
+        "aop",
+        "gpm",
+        "rls",
+        "ewc",
+        "agem",
+        "lwf",
+        "imm",
+    ),
     *("icarl", "pgma", "rpsnet", "hnet", "er", "mir", "gss", "aser", "gdumb"),
 )
 UPPER_BOUND = "joint"

@@ -31,6 +31,8 @@ CASES = {
     "aop": [*ONLINE, "train.lr=0.01"],
     "aop method.timing=eq11": TASKS,
     "gpm": TASKS,
+    "kf_ogd": TASKS,
+    "kf_ogd method.hard=true method.rank=20": TASKS,
     "rls": [*CLASSES, "method.num_features=200"],
     **cases_online.CASES,
     **cases_batch.CASES,

@@ -56,6 +56,9 @@ METHODS = {
     "hnet": f"{HNET} {CLASSES}",
 }
 CASES = METHODS | {
+    "kf_ogd": f"method=kf_ogd {TASKS}",
+    "kf_ogd_truncated": f"method=kf_ogd model=lenet {IMAGES} model.freeze_convolutions=false "
+    "method.rank=8 method.floor=0.1",
     "ogd_all_logits": f"{METHODS['ogd']} method.logits=all",
     "aop_released": f"{METHODS['aop']} method.alpha_rule=released method.alpha=1",
     "imm_mean": f"method=imm {TASKS} method.merge=mean method.drop_transfer=0.5",

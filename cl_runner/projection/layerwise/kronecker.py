@@ -1,0 +1,192 @@
+"""The CF loss of one layer to second order, in Kronecker factors (Martens and Grosse 2015).
+
+A layer has weights W (outputs, inputs), with the bias as a last column. A change D moves a task's
+logits by E‖J·D·x‖², where x is the layer's input and J the logits' Jacobian at its output. Taking
+the two as independent,
+
+    CF(D) ≈ tr(Dᵀ S D A),    A = E[x xᵀ],    S = E[Jᵀ J].
+
+The eigenvectors of this form are the products sᵢaⱼᵀ of those of S and A. All tasks share one such
+basis, with an importance Λᵢⱼ for each product (George et al. 2018).
+
+A long side keeps its leading eigenvectors only, and treats all other directions alike. They are
+called the rest, and have the last entry along that side of any table.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+
+class Spectrum(NamedTuple):
+    """A sum of moments, which is kept in no other form."""
+
+    vectors: Tensor  # (size, rank), orthonormal
+    values: Tensor  # (rank + 1,)
+
+    @property
+    def rest(self) -> int:
+        return len(self.vectors) - self.vectors.shape[1]
+
+    @property
+    def sizes(self) -> Tensor:
+        """The number of directions that each value stands for."""
+        sizes = torch.ones_like(self.values)
+        sizes[-1] = self.rest
+        return sizes
+
+    def overlap(self, old: "Spectrum") -> Tensor:
+        """(uᵢᵀoldⱼ)², which carries a diagonal from the old basis into this one."""
+        squares = (self.vectors.T @ old.vectors).square()
+        with_old_rest = (1 - squares.sum(1, keepdim=True)).clamp(min=0)
+        squares = torch.cat([squares, with_old_rest], dim=1)
+        return torch.cat([squares, _mean_of_rest(squares, old.sizes, self.rest)])
+
+
+class Moment:
+    """M = Σ v vᵀ over rows v. Of a long side only M·Ω is kept, for a random Ω of few columns."""
+
+    def __init__(self, size: int, rank: int, like: Tensor) -> None:
+        self.rank, self.count = rank, 0
+        self._probe: Tensor | None = None
+        if rank < size:
+            generator = torch.Generator().manual_seed(0)
+            noise = torch.randn(size, sketch_width(size, rank), generator=generator)
+            self._probe = torch.linalg.qr(noise.to(like)).Q
+        self._dtype = like.dtype
+        self.product = like.new_zeros(size, sketch_width(size, rank), dtype=torch.float64)
+        self.trace = self.product.new_zeros(())
+
+    def add(self, rows: Tensor) -> None:
+        self.product += rows.T @ (rows if self._probe is None else rows @ self._probe)
+        self.trace += rows.square().sum()
+        self.count += len(rows)
+
+    def merged(self, old: Spectrum | None, weight: Tensor) -> tuple[Spectrum, Tensor]:
+        """The spectrum of old + weight·M, and uᵀMu for each of its directions u."""
+        size = len(self.product)
+        # old = R·Rᵀ + level·I
+        root, level, trace = self.product[:, :0], self.trace * 0, weight * self.trace
+        if old:
+            level, trace = old.values[-1].double(), trace + old.values @ old.sizes
+            root = old.vectors * (old.values[:-1].double() - level).clamp(min=0).sqrt()
+        if self._probe is None:
+            values, vectors = torch.linalg.eigh(torch.addmm(weight * self.product, root, root.T))
+            along = (self.product @ vectors * vectors).sum(0)
+        else:
+            own = self._root(self._probe.double())
+            missed = (self.trace - own.square().sum()).clamp(min=0) / size
+            basis, small = torch.linalg.qr(torch.cat([own * weight.sqrt(), root], dim=1))
+            values, vectors = torch.linalg.eigh(small @ small.T)
+            values, vectors = values[-self.rank :], basis @ vectors[:, -self.rank :]
+            level = level + weight * missed
+            along = (own.T @ vectors).square().sum(0) + missed
+        values, along = (
+            torch.cat([each, _mean_of_rest(each, total, size - self.rank)]).clamp(min=0)
+            for each, total in ((values + level, trace), (along, self.trace))
+        )
+        return Spectrum(vectors.to(self._dtype).contiguous(), values.to(self._dtype)), along
+
+    def _root(self, probe: Tensor) -> Tensor:
+        """R with R·Rᵀ = MΩ·(ΩᵀMΩ)⁺·(MΩ)ᵀ, which is Nyström's approximation of M."""
+        values, vectors = torch.linalg.eigh(probe.T @ self.product)
+        is_signal = values > 10 * torch.finfo(self._dtype).eps * values[-1].abs()
+        return self.product @ (vectors * torch.where(is_signal, values.rsqrt(), 0))
+
+
+def sketch_width(size: int, rank: int) -> int:
+    """Where eigenvalues fall slowly, the leading ones show only in a sketch wider than they."""
+    return min(size, 2 * rank + 128)
+
+
+def _mean_of_rest(leading: Tensor, total: Tensor, rest: int) -> Tensor:
+    left = (total - leading.sum(0, keepdim=True)).clamp(min=0)
+    return left / rest if rest else torch.zeros_like(left)
+
+
+@dataclass(frozen=True)
+class Curvature:
+    """The CF losses of all finished tasks, as Σᵢⱼ Λᵢⱼ (sᵢᵀ D aⱼ)²."""
+
+    outputs: Spectrum  # of Σ S·tr A
+    inputs: Spectrum  # of Σ A·tr S
+    importance: Tensor  # Λ, (outputs' rank + 1, inputs' rank + 1)
+
+    @classmethod
+    def after_task(
+        cls, old: Self | None, deltas: Moment, inputs: Moment, examples: int, floor: float
+    ) -> Self:
+        """`deltas` are δ = Jᵀr for a random r with E[rrᵀ] = I, so that E[δδᵀ] = S.
+
+        Where an example gives many rows, as patches or tokens, A is their mean and S their sum.
+        A unit that is silent on this task has no S, yet a large step can wake it. So each output
+        direction counts for `floor` times the mean more than S says.
+        """
+        scale = 1 / (examples * max(inputs.count, 1))
+        left, s = deltas.merged(old.outputs if old else None, scale * inputs.trace)
+        right, a = inputs.merged(old.inputs if old else None, scale * deltas.trace)
+        s = s + floor * deltas.trace / len(left.vectors)
+        importance = torch.outer(scale * s, a).to(left.vectors)
+        if old:
+            importance += left.overlap(old.outputs) @ old.importance @ right.overlap(old.inputs).T
+        return cls(left, right, importance)
+
+    @classmethod
+    def of(cls, tensors: dict[str, Tensor]) -> Self:
+        left, right = (
+            Spectrum(tensors[f"{side}_vectors"], tensors[f"{side}_values"])
+            for side in ("output", "input")
+        )
+        return cls(left, right, tensors["importance"])
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {
+            "output_vectors": self.outputs.vectors,
+            "output_values": self.outputs.values,
+            "input_vectors": self.inputs.vectors,
+            "input_values": self.inputs.values,
+            "importance": self.importance,
+        }
+
+    @property
+    def size(self) -> int:
+        return len(self.outputs.vectors) * len(self.inputs.vectors)
+
+    def total(self) -> float:
+        return float(self.outputs.sizes @ self.importance @ self.inputs.sizes)
+
+    def with_outputs(self, count: int) -> "Curvature":
+        """The new outputs come last in W, and no old task listens to them."""
+        vectors, values = self.outputs
+        new = count - len(vectors)
+
+        def padded(table: Tensor) -> Tensor:
+            return torch.cat([table[:-1], table.new_zeros(new, *table.shape[1:]), table[-1:]])
+
+        outputs = Spectrum(torch.block_diag(vectors, torch.eye(new).to(vectors)), padded(values))
+        return Curvature(outputs, self.inputs, padded(self.importance))
+
+
+class Filter:
+    """U ↦ Q_S [M ⊙ (Q_Sᵀ U Q_A)] Q_Aᵀ: of direction sᵢaⱼᵀ, the share Mᵢⱼ passes."""
+
+    def __init__(self, curvature: Curvature, alpha: float, hard: bool) -> None:
+        importance = curvature.importance
+        self.outputs, self.inputs = curvature.outputs, curvature.inputs
+        self.shares = (importance <= alpha).to(importance) if hard else 1 / (1 + importance / alpha)
+
+    def __call__(self, update: Tensor) -> Tensor:
+        left, right, shares = self.outputs.vectors, self.inputs.vectors, self.shares
+        on_right = update @ right
+        if not (self.outputs.rest or self.inputs.rest):
+            return left @ (shares[:-1, :-1] * (left.T @ on_right)) @ right.T
+        # All of U passes at the rest's share. A thin strip on each side corrects that for the
+        # leading directions, and the core for the pairs that both strips have corrected.
+        rest = shares[-1, -1]
+        of_left, of_right = shares[:-1, -1:] - rest, shares[-1:, :-1] - rest
+        core = (shares[:-1, :-1] - of_left - of_right - rest) * (left.T @ on_right)
+        tall = torch.cat([torch.addmm(on_right * of_right, left, core), left], dim=1)
+        wide = torch.cat([right.T, of_left * (left.T @ update)])
+        return update.mul_(rest).addmm_(tall, wide)
