@@ -14,8 +14,8 @@ import yaml
 import cl_runner.report
 from cl_runner.config.composing import Composer
 from cl_runner.config.planning import Job, plan
-from cl_runner.report.papers import published_items
-from cl_runner.report.placement import published_cells
+from cl_runner.report.papers.items import published_items
+from cl_runner.report.papers.placement import published_cells
 from cl_runner.runs import setting_id
 from cl_runner.sweep.estimates import rehearse
 

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterable
 
-from cl_runner.report.records import Group, partition
+from cl_runner.report.groups import CLASS_ORDER, Group, group_runs, partition
 from cl_runner.runs.records import override_key
 
 _HOW_NOT_WHAT = ("seed", "device", "threads", "execution", "checkpoint_seconds", "dry_run")
@@ -12,14 +12,21 @@ Sweep = dict[str, tuple[str, ...]]  # the values of each override, by what prece
 
 
 def deciding_overrides(group: Group) -> list[str]:
-    overrides = group.runs[0].overrides
-    return [override for override in overrides if override_key(override) not in _HOW_NOT_WHAT]
+    """Without those that set a key of another method, as `owm.alpha` does in a run of sgd."""
+    sections = {group.method, *(key.partition(".")[0] for key in group.settings)}
+    keys = {override: override_key(override) for override in group.runs[0].overrides}
+    return [
+        override
+        for override, key in keys.items()
+        if (key.partition(".")[0] in sections if "." in key else key not in _HOW_NOT_WHAT)
+        and (key != CLASS_ORDER or len(group.class_orders) == 1)
+    ]
 
 
 def sweep_commands(groups: Iterable[Group]) -> list[str]:
     """Commands that make these runs and no others. Settings that form a grid share one."""
     sweeps: list[Sweep] = []
-    for group in groups:
+    for group in group_runs(run for each in groups for run in each.runs):  # an order at a time
         parts = (override.partition("=") for override in deciding_overrides(group))
         sweep = {key + sign: (value,) for key, sign, value in parts}
         sweeps.append({**sweep, "seed=": tuple(str(run.seed) for run in group.runs)})

@@ -1,11 +1,28 @@
 """What a report holds, apart from any format. All strings here are plain text."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
+from cl_runner.report.groups import Group
 from cl_runner.report.stats import Summary
 
+if TYPE_CHECKING:
+    from cl_runner.report.charts import Chart
+
 MISSING = "–"
+SPREAD_NOTE = "Mean ± sample deviation over seeds."
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the command line asks of a report."""
+
+    metric: str = "average_accuracy"
+    against: str | None = None
+    heatmap: Sequence[str] | None = None
+    only: str | None = None
+    figures: bool = True  # without them, neither pandas nor matplotlib is loaded
 
 
 @dataclass(frozen=True)
@@ -14,6 +31,9 @@ class Cell:
     value: Summary | float | None = None  # unrounded, for CSV
     best: bool = False
     remark: str = ""  # what a mark or a gap in the text stands for
+    unit: str = ""  # of the value, where the column's heading has none
+    aside: str = ""  # a small second line, on the page alone
+    verdict: str | None = None  # colours it there
 
 
 @dataclass(frozen=True)
@@ -24,72 +44,41 @@ class Table:
     rows: list[list[Cell]]
     notes: Sequence[str] = ()
 
-    def is_numeric(self, column: int) -> bool:
-        cells = [row[column] for row in self.rows if row[column].text != MISSING]
-        return not cells or any(cell.value is not None for cell in cells)
+    @property
+    def numeric(self) -> list[bool]:
+        """For each column, whether it holds numbers."""
+        columns = zip(*self.rows, strict=True)
+        filled = ([cell for cell in column if cell.text != MISSING] for column in columns)
+        return [not cells or any(cell.value is not None for cell in cells) for cells in filled]
 
-
-@dataclass(frozen=True)
-class Series:
-    label: str
-    method: str
-    points: dict[float, Summary]
-    published: dict[float, float] = field(default_factory=dict)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Chart:
-    name: str  # of its files
-    title: str
-    x_title: str
-    y_title: str
-    notes: Sequence[str] = ()
-
-
-@dataclass(frozen=True, kw_only=True)
-class Curves(Chart):
-    panels: dict[str, list[Series]]
-    log_y: bool = False
-
-
-@dataclass(frozen=True, kw_only=True)
-class Bars(Chart):
-    categories: list[str]
-    series: list[Series]  # a point's key is the index of its category
-
-
-@dataclass(frozen=True)
-class HeatPanel:
-    title: str
-    values: dict[tuple[int, int], float]  # by row and column
-    best: frozenset[tuple[int, int]] = frozenset()
-
-
-@dataclass(frozen=True, kw_only=True)
-class Heatmap(Chart):
-    rows: list[str]
-    columns: list[str]
-    panels: list[HeatPanel]
-    scale_title: str
-    limits: tuple[float, float]
-    number_format: str
-    higher_is_better: bool = True
-    most_values_a_side: int = 25  # a larger map has colours alone
+    def caption(self, best: str = "Bold:") -> str:
+        marked = any(cell.best for row in self.rows for cell in row)
+        return " ".join([*[f"{best} best beyond the seeds' noise."] * marked, *self.notes])
 
 
 @dataclass(frozen=True)
 class Section:
+    part: str  # the heading that it stands under
     title: str
     tables: Sequence[Table] = ()
-    charts: Sequence[Chart] = ()
+    charts: Sequence["Chart"] = ()
     notes: Sequence[str] = ()
     commands: Sequence[str] = ()
     brief: Sequence[Table] = ()  # what the terminal shows of it
-    has_runs: bool = True  # without, it is folded away on the page and gets no files
+    folded: bool = False
+    has_files: bool = True
 
 
 def number_cell(value: float | None, number_format: str) -> Cell:
     return Cell(MISSING) if value is None else Cell(format(value, number_format), value)
+
+
+def seeds_cell(group: Group) -> Cell:
+    """Each class order of a seed counts as a seed."""
+    count, orders = len(group.done), len(group.class_orders)
+    parts = [f"over {orders} class orders"] * (orders > 1)
+    remark = ", ".join(parts + [f"+{group.diverged} diverged"] * bool(group.diverged))
+    return Cell(f"{count} ({remark})" if remark else str(count), count, remark=remark)
 
 
 def printable(text: str) -> str:

@@ -1,11 +1,13 @@
 """The quantities that the report reads from a run, and how each is shown."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
-from cl_runner.report.stats import Summary
+from cl_runner.report.document import MISSING, Cell
+from cl_runner.report.groups import Key
+from cl_runner.report.stats import Summary, differs_clearly
 from cl_runner.runs.records import Run, is_number
 
 Reader = Callable[[Run], float | None]
@@ -23,15 +25,46 @@ class Measure:
     def axis_title(self) -> str:
         return f"{self.title} ({self.unit})" if self.unit else self.title
 
-    def show(self, summary: Summary) -> str:
-        mean = format(summary.mean, f"z{self.number_format}")
-        # Sizes are the same for every seed, as a rule.
-        if summary.deviation is None or (summary.deviation == 0 and self.unit in ("bytes", "")):
-            return mean
-        return f"{mean} ± {summary.deviation:{self.number_format}}"
+    @property
+    def heading(self) -> str:
+        """Times and sizes carry their unit in each cell."""
+        return self.title if self.unit in ("s", "bytes") else self.axis_title
 
-    def merit(self, value: float) -> float:
-        return value if self.higher_is_better else -value
+    def show(self, summary: Summary) -> str:
+        if self.unit == "bytes":
+            return show_bytes(summary.mean)
+        if self.unit == "s" and summary.mean >= 120:
+            return show_minutes(summary.mean)
+        text = format(summary.mean, f"z{self.number_format}")
+        # A model's size is the same for every seed, as a rule.
+        if summary.deviation is not None and (summary.deviation or self.unit):
+            text += f" ± {summary.deviation:{self.number_format}}"
+        return text + " s" * (self.unit == "s")
+
+    def cell(self, summary: Summary | None, best: bool = False) -> Cell:
+        unit = self.axis_title.removeprefix(self.heading)
+        return Cell(self.show(summary), summary, best, unit=unit) if summary else Cell(MISSING)
+
+    def merit(self, summary: Summary) -> float:
+        return summary.mean if self.higher_is_better else -summary.mean
+
+    def winner(self, rivals: Mapping[Key, Summary]) -> Key | None:
+        """The one that the seeds show to be better than each of the others, if there is one."""
+        if len(rivals) < 2:
+            return None
+        top, *others = sorted(rivals, key=lambda name: -self.merit(rivals[name]))
+        return top if all(differs_clearly(rivals[top], rivals[name]) for name in others) else None
+
+
+def show_bytes(size: float) -> str:
+    size = float(f"{size:.3g}")
+    power = min(int(math.log10(max(size, 1))) // 3, 4)
+    return f"{size / 1000**power:g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+def show_minutes(seconds: float) -> str:
+    hours, minutes = divmod(max(round(seconds / 60), 1), 60)
+    return " ".join(f"{count} {unit}" for count, unit in ((hours, "h"), (minutes, "min")) if count)
 
 
 def _field(key: str) -> Reader:
@@ -73,6 +106,7 @@ def accuracy_after(after_task: int | None, task: int | None) -> Reader:
     return read
 
 
+ACCURACY = Measure("Accuracy", accuracy_after(None, None))
 MEASURES = {
     "average_accuracy": Measure("Average accuracy", _field("average_accuracy")),
     "overall_accuracy": Measure("Overall accuracy", _field("overall_accuracy")),

@@ -3,32 +3,19 @@
 import json
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from cl_runner.report.records import Group, partition
+from cl_runner.report.groups import Group, partition
+from cl_runner.runs import tells_version
 from cl_runner.runs.records import is_number
 
 METHOD_ORDER = (
-    *(
-        "sgd",
-        "ogd",
-        "pca_ogd",
-        "cf_ogd",
-        "kf_ogd",
-        "owm",
-        "aop",
-        "gpm",
-        "rls",
-        "ewc",
-        "agem",
-        "lwf",
-        "imm",
-    ),
-    *("icarl", "pgma", "rpsnet", "hnet", "er", "mir", "gss", "aser", "gdumb"),
+    *("sgd", "ogd", "pca_ogd", "cf_ogd", "kf_ogd", "owm", "aop", "gpm", "rls", "ewc", "agem"),
+    *("lwf", "imm", "icarl", "pgma", "rpsnet", "hnet", "er", "mir", "gss", "aser", "gdumb"),
 )
-UPPER_BOUND = "joint"
-RAW_DATA_MARK = "†"
+UNRANKED = "joint"  # it retrains on all the data, so it is no continual learner
 
 # These choose between algorithms, so the method's name alone would mislead.
 _ALWAYS_NAMED = ("method.solver", "method.merge", "method.variant")
@@ -36,9 +23,15 @@ _APPROXIMATING = "method.project_every"
 # Of keys that change together, the first in this list names the row.
 _PREFERRED = (
     *("dataset.name", "scenario.name", "model.name", "model.depth", "model.width"),
-    *_ALWAYS_NAMED,
-    *("train.lr", "train.epochs"),
+    *(*_ALWAYS_NAMED, "train.lr", "train.epochs"),
 )
+_READABLE = {
+    **{"mnist": "MNIST", "mnist_sample": "MNIST sample", "fashion_mnist": "Fashion-MNIST"},
+    **{"emnist": "EMNIST", "cifar10": "CIFAR-10", "cifar100": "CIFAR-100"},
+    **{"cifar10_features": "CIFAR-10 features", "cifar100_features": "CIFAR-100 features"},
+    **{"task_il": "task-incremental", "class_il": "class-incremental"},
+    **{"model.depth": "Depth", "model.width": "Width", "train.lr": "Learning rate"},
+}
 _MOST_KEYS_EXPLAINED = 4
 _LONGEST_NAME = 70
 
@@ -52,6 +45,10 @@ def show(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 
+def readable(name: str) -> str:
+    return _READABLE.get(name, name)
+
+
 def value_order(value: Any) -> tuple[int, float, str]:
     return (0, value, "") if is_number(value) else (1, 0, show(value))
 
@@ -59,21 +56,21 @@ def value_order(value: Any) -> tuple[int, float, str]:
 def method_order(method: str) -> tuple[int, str]:
     if method in METHOD_ORDER:
         return METHOD_ORDER.index(method), ""
-    return len(METHOD_ORDER) + (method == UPPER_BOUND), method
+    return len(METHOD_ORDER) + (method == UNRANKED), method
 
 
 def belongs_to_method(key: str) -> bool:
-    return key.startswith("method.") or key == "fingerprints.method"
+    return key.startswith(("method.", "fingerprints.method"))
+
+
+def values_of(group: Group, keys: Iterable[str]) -> str:
+    """Equal for groups that agree in these keys."""
+    return repr([group.settings.get(key) for key in keys])
 
 
 def varying_keys(groups: Sequence[Group]) -> set[str]:
-    first = groups[0].settings
     keys = {key for group in groups for key in group.settings}
-    return {
-        key
-        for key in keys
-        if any(repr(group.settings.get(key)) != repr(first.get(key)) for group in groups[1:])
-    }
+    return {key for key in keys if len({repr(group.settings.get(key)) for group in groups}) > 1}
 
 
 class Naming:
@@ -86,75 +83,80 @@ class Naming:
     def __init__(self, rivals: Iterable[Sequence[Group]], alike: bool = False) -> None:
         by_method = partition(rivals, lambda groups: groups[0].method)
         self._keys = {method: _telling_keys(sets) for method, sets in by_method.items()}
+        self.keys = sorted(set().union(*self._keys.values()), key=_preference)
+        self.shared_keys = [key for key in self.keys if not belongs_to_method(key)]
+        for keys in self._keys.values():
+            keys.update(self.shared_keys * alike)
         members = (group for sets in by_method.values() for groups in sets for group in groups)
-        self._groups = list(dict.fromkeys(members))
-        if alike:
-            needed = set().union(*self._keys.values())
-            shared = {key for key in needed if not belongs_to_method(key)}
-            self._keys = {method: keys | shared for method, keys in self._keys.items()}
+        self._groups = sorted(dict.fromkeys(members), key=lambda group: method_order(group.method))
         every_key = {key for group in self._groups for key in group.settings}
         self._by_last_word = partition(every_key, lambda key: key.rpartition(".")[2])
 
-    @property
-    def keys(self) -> list[str]:
-        """Those that some method needs to tell its settings apart."""
-        return sorted(set().union(*self._keys.values()), key=_preference)
-
-    def named(self, group: Group, without: Collection[str] = ()) -> dict[str, Any]:
+    def named(self, group: Group, without: Collection[str] = (), full: bool = False) -> list[str]:
         keys = self._keys[group.method] | (group.settings.keys() & set(_ALWAYS_NAMED))
+        for key in group.changed_keys if full else ():
+            if key in group.typed_keys or belongs_to_method(key):
+                keys.add(key)
         if group.settings.get(_APPROXIMATING, 1) != 1:
             keys.add(_APPROXIMATING)
-        keys -= set(without)
-        return {key: group.settings.get(key) for key in sorted(keys, key=_preference)}
+        return sorted(keys - set(without), key=_preference)
 
-    def describe(self, settings: dict[str, Any]) -> str:
-        return " ".join(
-            f"{self.short(key)}={_show_setting(key, value)}" for key, value in settings.items()
-        )
+    def describe(self, group: Group, keys: Iterable[str]) -> str:
+        return " ".join(f"{self.short(key)}={show_setting(group, key)}" for key in keys)
 
-    def label(self, group: Group, without: Collection[str] = ()) -> str:
-        return f"{marked_method(group)} {self.describe(self.named(group, without))}".rstrip()
+    def label(self, group: Group, without: Collection[str] = (), full: bool = False) -> str:
+        """With `full`, it also names the changed settings that are typed or the method's own."""
+        settings = self.describe(group, self.named(group, without, full))
+        return f"{marked_method(group)} {settings}".rstrip()
 
     def order(self, group: Group, without: Collection[str] = ()) -> tuple[Any, ...]:
-        values = [(key, value_order(value)) for key, value in self.named(group, without).items()]
+        values = [(key, value_order(group.value(key))) for key in self.named(group, without)]
         return method_order(group.method), values
-
-    def notes(self, shown_elsewhere: Collection[str] = ()) -> list[str]:
-        """What the names leave out, although it differs between the groups."""
-        by_method = partition(self._groups, lambda group: group.method)
-        shown_elsewhere = {"method.name", _APPROXIMATING, *shown_elsewhere}
-        differences = {}
-        for key in sorted(varying_keys(self._groups) - shown_elsewhere):
-            users = [
-                group
-                for members in by_method.values()
-                if not belongs_to_method(key) or any(key in each.settings for each in members)
-                for group in members
-            ]
-            values = self._by_value(users, key)
-            named = key in _ALWAYS_NAMED or all(key in self._keys[each.method] for each in users)
-            if len(values) > 1 and not named and not _follows_from_name(key, users):
-                differences[key] = values
-        if not differences:
-            return []
-        if len(differences) > _MOST_KEYS_EXPLAINED:
-            return [f"Settings also differ in {', '.join(differences)}; see runs.csv."]
-        return [_explain(key, values) for key, values in differences.items()]
-
-    def _by_value(self, groups: list[Group], key: str) -> dict[str, list[Group]]:
-        ordered = sorted(groups, key=lambda group: method_order(group.method))
-        return partition(ordered, lambda group: _show_setting(key, group.settings.get(key)))
 
     def short(self, key: str) -> str:
         section, _, word = key.rpartition(".")
         if word == "name":
             return section
-        unique = len(self._by_last_word.get(word, ())) == 1
+        unique = len(self._by_last_word.get(word, ())) <= 1
         return word if unique and section != "fingerprints" else key
+
+    def notes(self, shown_elsewhere: Collection[str] = ()) -> list[str]:
+        """What the names leave out, although the groups differ in it or it is not the default."""
+        named = {
+            group: {"method.name", *self.named(group), *shown_elsewhere} for group in self._groups
+        }
+        changed = {group: group.changed_keys - named[group] for group in self._groups}
+        notes = {}
+        for key in sorted(varying_keys(self._groups)):
+            own = belongs_to_method(key)
+            users = [
+                group
+                for group in self._groups
+                if key not in named[group] | changed[group] and (not own or key in group.settings)
+            ]
+            # Two methods, or two models, differ in their code as a matter of course.
+            expected = key.endswith("._target_") or (own and tells_version(key))
+            if len({values_of(group, [key]) for group in users}) > 1 and not expected:
+                parts = (f"{at} for {names}" for at, names in _values(key, users).items())
+                notes[key] = f"{key} is {'; '.join(parts)}."
+        if len(notes) > _MOST_KEYS_EXPLAINED:
+            notes = {"": f"Settings also differ in {', '.join(notes)}; see runs.csv."}
+        return [*changes_note(changed), *notes.values()]
+
+
+def changes_note(changed: Mapping[Group, Collection[str]]) -> list[str]:
+    """These keys of each group with their values, after the methods that have them."""
+    everyone = ", ".join(dict.fromkeys(group.method for group in changed))
+    found = defaultdict(list)
+    for key in sorted({key for keys in changed.values() for key in keys}):
+        for at, names in _values(key, [each for each in changed if key in changed[each]]).items():
+            found["" if names == everyone else f" for {names}"].append(f"{key}={at}")
+    parts = (", ".join(found[users]) + users for users in sorted(found))
+    return [f"Not at the defaults: {'; '.join(parts)}."] * bool(found)
 
 
 def marked_method(group: Group) -> str:
-    return group.method + RAW_DATA_MARK * group.stores_raw_data
+    return group.method + "†" * group.stores_raw_data
 
 
 def variant(group: Group) -> str:
@@ -171,12 +173,18 @@ def file_name(text: str) -> str:
 
 
 def raw_data_notes(groups: Iterable[Group]) -> list[str]:
-    stored = any(group.stores_raw_data for group in groups)
-    return [f"{RAW_DATA_MARK} stores raw training examples."] if stored else []
+    return ["† stores raw training examples."] * any(group.stores_raw_data for group in groups)
 
 
-def _show_setting(key: str, value: Any) -> str:
-    return show(value)[:8] if key.startswith("fingerprints.") else show(value)
+def preset_notes(groups: Iterable[Group]) -> list[str]:
+    overrides = {each for group in groups for run in group.runs for each in run.overrides}
+    presets = sorted(each for each in overrides if each.startswith(("experiment=", "protocol=")))
+    return [f"Other settings come from {', '.join(presets)}."] * bool(presets)
+
+
+def show_setting(group: Group, key: str) -> str:
+    text = show(group.value(key))
+    return text[:8] if key.startswith("fingerprints.") else text
 
 
 def _preference(key: str) -> tuple[int, str]:
@@ -189,38 +197,19 @@ def _telling_keys(sets: Sequence[Sequence[Group]]) -> set[str]:
     contested = [groups for groups in sets if len(groups) > 1]
     keys = set().union(*map(varying_keys, contested))
     # A key that merely follows another, by a default, can go. One that was typed was a choice.
-    runs = (run for groups in contested for group in groups for run in group.runs[:1])
-    typed = {override.partition("=")[0] for run in runs for override in run.overrides}
+    typed = {key for groups in contested for group in groups for key in group.typed_keys}
     for key in sorted(keys - typed, key=_preference, reverse=True):
         rest = keys - {key}
-        if all(_told_apart(groups, rest) for groups in contested):
+        if all(len({values_of(each, rest) for each in same}) == len(same) for same in contested):
             keys = rest
     return keys
 
 
-def _told_apart(groups: Sequence[Group], keys: Collection[str]) -> bool:
-    return len({repr([group.settings.get(key) for key in keys]) for group in groups}) == len(groups)
+def _values(key: str, groups: list[Group]) -> dict[str, str]:
+    """The values that methods have for a key, with the names of those methods."""
+    by_method = partition(groups, lambda group: group.method)
 
+    def values(method: str) -> str:
+        return " or ".join(dict.fromkeys(show_setting(group, key) for group in by_method[method]))
 
-def _follows_from_name(key: str, groups: list[Group]) -> bool:
-    """Two methods, or two models, differ in their code as a matter of course."""
-    section, _, word = key.partition(".")
-    if word != "_target_" and section != "fingerprints":
-        return False
-    name = f"{word if section == 'fingerprints' else section}.name"
-    by_name = partition(groups, lambda group: show(group.settings.get(name)))
-    return all(
-        len({show(each.settings.get(key)) for each in same}) == 1 for same in by_name.values()
-    )
-
-
-def _explain(key: str, values: dict[str, list[Group]]) -> str:
-    methods = {
-        value: list(dict.fromkeys(group.method for group in groups))
-        for value, groups in values.items()
-    }
-    listed = [method for users in methods.values() for method in users]
-    if len(listed) > len(set(listed)):
-        return f"{key} also differs; see runs.csv."
-    parts = (f"{value} for {', '.join(users)}" for value, users in methods.items())
-    return f"{key} is {'; '.join(parts)}."
+    return {text: ", ".join(methods) for text, methods in partition(by_method, values).items()}

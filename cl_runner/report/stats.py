@@ -2,25 +2,22 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cache
+from statistics import fmean
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Summary:
+class Summary(NamedTuple):
     mean: float
     deviation: float | None  # the sample deviation; unknown for one seed
-    count: int
+    seeds: int
 
 
 def summarize(values: Iterable[float | None]) -> Summary | None:
     """Summarise the values that exist. None where there are none."""
     known = [value for value in values if value is not None]
-    if not known:
-        return None
-    mean = math.fsum(known) / len(known)
-    if len(known) == 1:
-        return Summary(mean, None, 1)
+    if len(known) < 2:
+        return Summary(known[0], None, 1) if known else None
+    mean = fmean(known)
     squares = math.fsum((value - mean) ** 2 for value in known)
     return Summary(mean, math.sqrt(squares / (len(known) - 1)), len(known))
 
@@ -29,26 +26,29 @@ def interval_95(summary: Summary) -> tuple[float, float] | None:
     """Student's 95% confidence interval of the mean. None for one seed."""
     if summary.deviation is None:
         return None
-    margin = t_critical_95(summary.count - 1) * summary.deviation / math.sqrt(summary.count)
+    margin = _t_quantile(0.975, summary.seeds - 1) * summary.deviation / math.sqrt(summary.seeds)
     return summary.mean - margin, summary.mean + margin
 
 
-@cache
-def t_critical_95(degrees: int) -> float:
-    """The t with P(|T| < t) = 0.95, by bisection on θ = atan(t / √degrees)."""
-    low, high = 0.0, math.pi / 2
-    for _ in range(50):
-        middle = (low + high) / 2
-        low, high = (middle, high) if _central_mass(middle, degrees) < 0.95 else (low, middle)
-    return math.sqrt(degrees) * math.tan(low)
+def squared_errors(one: Summary, other: Summary) -> tuple[float, float]:
+    """Those of the two means. Where the other has no deviation, the first's stands for both."""
+    first = one.deviation or 0
+    second = first if other.deviation is None else other.deviation
+    return first**2 / one.seeds, second**2 / other.seeds
 
 
-def _central_mass(angle: float, degrees: int) -> float:
-    """P(|T| < √degrees·tan θ), which is a finite series in cos θ for whole degrees of freedom."""
-    cosine, odd = math.cos(angle), degrees % 2
-    series, term = 0.0, cosine**odd
-    for power in range(odd, degrees - 1, 2):
-        series += term
-        term *= cosine**2 * (power + 1) / (power + 2)
-    series *= math.sin(angle)
-    return 2 / math.pi * (angle + series) if odd else series
+def differs_clearly(one: Summary, other: Summary) -> bool:
+    """Welch's one-sided test at 95%. One seed never differs clearly from anything."""
+    first, second = squared_errors(one, other)
+    if one.seeds < 2 or not first + second:
+        return one.seeds > 1 and one.mean != other.mean
+    degrees: float = one.seeds - 1
+    if other.seeds > 1:
+        degrees = (first + second) ** 2 / (first**2 / degrees + second**2 / (other.seeds - 1))
+    return abs(one.mean - other.mean) > _t_quantile(0.95, degrees) * math.sqrt(first + second)
+
+
+def _t_quantile(probability: float, degrees: float) -> float:
+    from scipy.special import stdtrit  # scipy.stats is slow to load
+
+    return float(stdtrit(degrees, probability))

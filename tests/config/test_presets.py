@@ -2,10 +2,11 @@
 
 import pytest
 
-from cl_runner.report.beyond import challenges
-from cl_runner.report.papers import published_items
-from cl_runner.report.placement import published_cells
-from cl_runner.report.records import group_runs
+from cl_runner.report.groups import group_runs
+from cl_runner.report.papers.beyond import challenges
+from cl_runner.report.papers.items import published_items
+from cl_runner.report.papers.placement import published_cells
+from cl_runner.report.papers.verdicts import kinds
 from cl_runner.runs import FORMAT_VERSION, deciding_settings
 from cl_runner.runs.records import Run
 from tests.support import ROOT, job, jobs
@@ -13,21 +14,23 @@ from tests.support import ROOT, job, jobs
 
 def test_every_published_item_has_a_preset():
     presets = {file.stem for file in (ROOT / "conf" / "experiment").glob("*.yaml")}
-    assert presets - {"demo", "beyond"} == set(published_items())
+    assert presets > set(published_items())
 
 
 @pytest.mark.parametrize("name", published_items())
 def test_preset_fills_each_cell_under_the_papers_protocol(name):
     filled = set()
+    # The preset projects once an epoch at depths 2 and 3 too, where that was never compared.
+    known = {"other features", "other hardware", "approximate: method.project_every=62"}
     for each in jobs(f"experiment={name}", "seed=0"):
         placements = [p for p in published_cells(each.config) if p.cell.item == name]
         assert placements, each.label
         for placement in placements:
-            assert set(placement.labels) <= {"other features", "other hardware"}, each.label
+            assert set(placement.labels) <= known, each.label
             filled.add(placement.cell)
     assert filled == set(published_items()[name].cells)
     lines = (ROOT / "conf" / "experiment" / f"{name}.yaml").read_text().split("sweeps:")[1]
-    assert lines.count(f"seed=range({8 if name.startswith('cfogd') else 5})") == lines.count("- ")
+    assert lines.count(f"seed=range({published_items()[name].seeds})") == lines.count("- ")
 
 
 def test_the_preset_beyond_keeps_to_the_papers_problems():
@@ -36,7 +39,8 @@ def test_the_preset_beyond_keeps_to_the_papers_problems():
     groups = group_runs(Run("", deciding_settings(each.config), [], result) for each in runs)
     found = challenges(groups)
     assert len(found) == len(runs)
-    assert {each.group.method for each in found if each.labels} == {"sgd"}  # its epochs are tuned
+    labelled = {each.group.method for each in found if kinds(each.labels) != ["diverged"]}
+    assert labelled == {"sgd"}  # its epochs are tuned
 
 
 def test_split_mnist_is_table_1_of_lee_et_al():

@@ -4,9 +4,10 @@ from pathlib import Path
 import pytest
 
 from cl_runner.report.cli import main
-from cl_runner.report.records import group_runs
-from cl_runner.report.sections import Choices, build_sections
-from cl_runner.report.verdicts import compare
+from cl_runner.report.document import Choices
+from cl_runner.report.groups import group_runs
+from cl_runner.report.papers.verdicts import compare
+from cl_runner.report.sections import build_sections
 from cl_runner.runs.reading import read_runs
 from tests.report.made_up import read_csv
 
@@ -52,7 +53,7 @@ def charts(runs):
 
     def build(heatmap=None, metric="average_accuracy"):
         groups = group_runs(read_runs([runs])[0])
-        sections = build_sections(groups, compare(groups), [], Choices(metric, None, heatmap, None))
+        sections = build_sections(groups, {}, compare(groups), [], Choices(metric, None, heatmap))
         return {chart.name: chart for section in sections for chart in section.charts}
 
     return build

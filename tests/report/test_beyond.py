@@ -16,21 +16,24 @@ def test_every_setting_stands_beside_the_best_figure_on_its_own_problem(runs, re
     write_seeds(runs, GPM | {"model.depth": 6, "model.width": 20}, [90])
     write_seeds(runs, PERMUTED_MNIST | {"method.name": "gpm"}, [89])
     write_seeds(runs, ONLINE_MNIST | {"method.name": "rls"}, [96])
-    rows, columns = report().table("beyond"), ("Ours", "Paper's best", "Target")
+    rows, columns = report().table("beyond"), ("Ours", "Paper's best")
     assert [(row["Problem"], *(float(row[key]) for key in columns)) for row in rows] == [
-        ("Split MNIST, 4×100", 97.5, 94.48, 97.5),
-        ("Split MNIST, 4×100", 60, 94.48, 97.5),
-        ("Split MNIST, 6×20", 90, 83.36, 92),
-        ("Permuted MNIST", 89, 85.14, 88),
-        ("MNIST, online", 96, 95, 97.5),
+        ("Split MNIST, 4×100", 97.5, 94.48),
+        ("Split MNIST, 4×100", 60, 94.48),
+        ("Split MNIST, 6×20", 90, 83.36),
+        ("Permuted MNIST", 89, 85.14),
+        ("MNIST, online", 96, 95),
     ]
-    assert not any(row["Remarks"] for row in rows)
+    assert [row["Remarks"] for row in rows] == [
+        *[""] * 4,
+        "one computation for 10 tasks and online",
+    ]
 
 
 def test_another_network_or_fewer_epochs_is_remarked_on(runs, report):
     write_run(runs, SPLIT_MNIST | {"train.epochs": 5})
     write_run(runs, SPLIT_MNIST | {"method.name": "rls"})
-    assert [row["Remarks"] for row in report("--only", "beyond").table("beyond")] == [
+    assert [row["Remarks detail"] for row in report("--only", "beyond").table("beyond")] == [
         "shortened: train.epochs=5 (paper 500)",
         "own network",
     ]

@@ -1,9 +1,11 @@
 """Damaged input, packs and mistakes on the command line."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -91,6 +93,64 @@ def test_a_second_report_removes_its_stale_files_and_no_others(runs, report):
     assert sorted(path.name[:3] for path in tables.glob("*.tex")) == ["min", "new"]
 
 
+@pytest.mark.parametrize("name", ["report.tex", "report.md", "index.html", "runs.csv"])
+@pytest.mark.parametrize("is_edit", [False, True])
+def test_a_users_file_or_edit_is_never_replaced(runs, report, tmp_path, name, is_edit):
+    write_run(runs, {})
+    folder = report().folder if is_edit else tmp_path / "report"
+    folder.mkdir(exist_ok=True)
+    with (folder / name).open("a") as file:
+        file.write("my own work")
+    before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    write_run(runs, {"seed": 1})
+    outcome = report()
+    assert outcome.status == 2
+    assert f"{name}. Move them, or name another --out." in outcome.err
+    assert {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()} == before
+
+
+@pytest.mark.slow
+def test_a_report_without_figures_keeps_the_last_ones_until_they_are_drawn_anew(runs, report):
+    old = write_run(runs, {"dataset.name": "old"}, [90, 80])
+    figures = report(figures=True).folder / "figures"
+    report()
+    assert len(list(figures.glob("old*"))) == 6
+    shutil.rmtree(old)
+    write_run(runs, {}, [90])
+    report(figures=True)
+    assert not list(figures.iterdir())
+
+
+def test_a_report_of_the_first_release_is_replaced_unless_edited_later(runs, report, tmp_path):
+    write_run(runs, {})
+    (tmp_path / "report").mkdir()
+    (tmp_path / "report" / ".written").write_text("index.html\nruns.csv")
+    for name in ("index.html", "runs.csv"):
+        (tmp_path / "report" / name).write_text("old")
+    os.utime(tmp_path / "report" / "runs.csv", (0, time.time() + 600))
+    assert "edited: runs.csv." in report().err
+    (tmp_path / "report" / "runs.csv").unlink()
+    assert report().text("index.html") != "old"
+
+
+def test_a_committed_table_file_is_known_without_the_listing(runs, report):
+    write_run(runs, {})
+    for path in report().folder.iterdir():
+        if path.name != "report.md":
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+    write_run(runs, {"seed": 1})
+    assert report().status == 0
+
+
+def test_packing_into_a_pack_adds_to_it(runs, report, tmp_path):
+    pack = tmp_path / "a.runs.jsonl"
+    write_seeds(runs / "a", {}, [60, 70])
+    write_run(runs / "b", {"seed": 5})
+    report("--pack", pack, source=runs / "a")
+    assert "1 of 1" in report("--pack", pack, source=runs / "b").out
+    assert report(source=pack).table("2_classes")[0]["Seeds"] == "3"
+
+
 def test_a_pack_rebuilds_the_report_and_runs_met_twice_count_once(runs, report, tmp_path):
     write_seeds(runs, SPLIT_MNIST | CF_OGD, [93, 94, 95])
     write_seeds(runs, {"tune": True}, [60, 70])
@@ -138,8 +198,9 @@ def test_the_report_goes_beside_the_runs_and_is_not_read_as_one(runs, capsys):
     assert "damaged" not in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_script_runs_without_torch_or_hydra(runs):
-    write_run(runs, {}, [90])
+    write_run(runs, {}, [90, 90])
     script = Path(__file__).parents[2] / "scripts" / "report.py"
     command = [sys.executable, "-X", "importtime", script, runs]
     done = subprocess.run(command, capture_output=True, text=True, check=True)

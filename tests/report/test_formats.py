@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from cl_runner.report.latex import escape_latex
+from cl_runner.report.render.markup import escape_latex
 from tests.report.made_up import SPLIT_MNIST, write_run, write_seeds
 
 NAME = "=my_net & 5% <b>é</b> $x^$ |*[\\"

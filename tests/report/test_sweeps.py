@@ -5,9 +5,12 @@ import itertools
 import pytest
 
 from cl_runner.report.commands import sweep_commands
-from cl_runner.report.records import group_runs
+from cl_runner.report.groups import group_runs
+from cl_runner.report.settings import defaults
+from cl_runner.runs import RunFolder, deciding_settings
 from cl_runner.runs.reading import read_runs
-from tests.report.made_up import CF_OGD, MNIST_SIZES, write_run, write_seeds
+from tests.report.made_up import CF_OGD, MNIST_SIZES, read_csv, write_run, write_seeds
+from tests.support import job
 
 SUMMARY = "2_classes"
 
@@ -54,26 +57,98 @@ def test_runs_that_differ_in_more_than_the_seed_are_never_averaged(runs, report,
 def test_other_data_under_one_name_gets_its_own_table(runs, report):
     write_run(runs, {"dataset.name": "mnist"})
     write_run(runs, {"dataset.name": "mnist", "seed": 1}, data=MNIST_SIZES | {"train_examples": 9})
-    titles = [line for line in report().out.splitlines() if line.startswith("mnist")]
-    assert sorted(title.split(",")[0] for title in titles) == ["mnist", "mnist (stand-in data)"]
+    titles = [line for line in report().out.splitlines() if line.startswith("MNIST")]
+    assert sorted(title.split(",")[0] for title in titles) == ["MNIST", "MNIST (stand-in data)"]
 
 
 def test_methods_own_defaults_share_one_table_and_are_noted(runs, report):
     write_run(runs, {})
-    write_run(runs, {"method.name": "mine", "train.lr": 0.5, "model.width": 800})
+    write_run(runs, {"method.name": "mine", "train.lr": 0.5, "model.width": 800}, overrides=[])
     outcome = report()
     assert [row["Method"] for row in outcome.table(SUMMARY)] == ["sgd", "mine"]
     assert "train.lr is 0.05 for sgd; 0.5 for mine." in outcome.text("report.md")
 
 
-def test_the_upper_bound_is_marked_as_storing_data_and_is_never_best(runs, report):
-    write_run(runs, {}, 70)
-    write_run(runs, {"method.name": "ewc"}, 80)
-    write_run(runs, {"method.name": "joint"}, 98, stores_raw_data=True)
+@pytest.mark.parametrize("overrides", [[], ["owm.alpha=0.5"], ["method.alpha=0.5"]])
+def test_a_setting_off_its_default_is_named_whoever_set_it(runs, report, overrides):
+    write_run(runs, {})
+    write_run(runs, {"method.name": "owm", "method.alpha": 0.5}, overrides=overrides)
     outcome = report()
-    assert "**80.00**" in outcome.text("report.md")
-    assert "**98.00**" not in outcome.text("report.md")
+    (latex,) = outcome.folder.glob(f"tables/*{SUMMARY}.tex")
+    for text in (outcome.out, outcome.text("index.html"), latex.read_text()):
+        assert "Not at the defaults: method.alpha=0.5 for owm." in " ".join(text.split())
+
+
+@pytest.mark.parametrize(
+    ("method", "scenario"),
+    [("sgd", "permuted"), ("aop", "class_il"), ("er", "online"), ("hnet", "task_il")],
+)
+def test_the_defaults_are_those_that_the_runner_takes(method, scenario):
+    config = job(f"method={method}", f"scenario={scenario}", "dataset=mnist").config
+    settings = deciding_settings(config)
+    keys = [key for key in settings if key.startswith(("method.", "model.", "train."))]
+    assert [defaults(settings)[key] for key in keys] == [settings[key] for key in keys]
+
+
+def test_joint_is_marked_as_storing_data_and_is_never_best(runs, report):
+    write_seeds(runs, {}, [70, 70.2])
+    write_seeds(runs, {"method.name": "ewc"}, [80, 80.2])
+    write_seeds(runs, {"method.name": "joint"}, [98, 98.2], stores_raw_data=True)
+    outcome = report()
+    assert "**80.10 ± 0.14**" in outcome.text("report.md")
+    assert "**98.10" not in outcome.text("report.md")
     assert "joint†" in outcome.out
+
+
+@pytest.mark.parametrize("finals", [[99], [60, 99]])
+def test_no_winner_is_marked_on_one_seed_or_within_the_noise(runs, report, finals):
+    write_seeds(runs, {}, [70, 71])
+    write_seeds(runs, {"method.name": "ewc"}, finals)
+    assert "**" not in report().text("report.md")
+
+
+def test_class_orders_are_averaged_and_paired_like_seeds(runs, report):
+    orders = ["natural", [*range(9, -1, -1)], [*range(1, 10), 0]]
+    for order, final in zip(orders, (50, 60, 70), strict=True):
+        write_run(runs, {"scenario.class_order": order}, final)
+        write_run(runs, {"scenario.class_order": order, "method.name": "ewc"}, final + 1)
+    outcome = report()
+    columns = ("Method", "Seeds", "Average accuracy (%)", "Average accuracy (%) deviation")
+    rows = [[row[key] for key in columns] for row in outcome.table(SUMMARY)]
+    assert rows == [["sgd", "3", "60", "10"], ["ewc", "3", "61", "10"]]
+    assert "3 (over 3 class orders)" in outcome.out
+    assert "9,8,7" not in outcome.out
+    assert "9,8,7" in outcome.text("index.html")  # in the command that repeats the runs
+    (pair,) = outcome.table("paired")
+    assert (pair["Pairs"], pair["95% from"], pair["95% to"]) == ("3", "1", "1")
+
+
+def test_other_classes_are_no_repeat_and_other_orders_no_contest(runs, report):
+    for order, method, final in (([0, 1], "sgd", 50), ([2, 3], "sgd", 60), ([1, 0], "ewc", 90)):
+        settings = {"scenario.class_order": order, "method.name": method}
+        write_seeds(runs, settings, [final, final + 1])
+    outcome = report()
+    assert [row["Average accuracy (%)"] for row in outcome.table(SUMMARY)] == [
+        "50.5",
+        "60.5",
+        "90.5",
+    ]
+    assert "**" not in outcome.text("report.md")
+
+
+@pytest.mark.parametrize("part", ["method_code", "runner_code", "revision", "execution"])
+def test_runs_of_other_code_are_not_pooled_and_the_current_ones_are_named(runs, report, part):
+    write_seeds(runs, {}, [50, 52])
+    for seed in range(4):
+        settings = {"seed": seed, f"fingerprints.{part}": "ab12"}
+        RunFolder(write_run(runs, settings, 97, overrides=[])).mark_asked()
+    outcome = report()
+    (row,), (earlier,) = outcome.table(SUMMARY), outcome.table("earlier_versions")
+    assert (row["Seeds"], row["Average accuracy (%)"]) == ("4", "97")
+    assert (earlier["Earlier"], earlier["Current"]) == ("51", "97")
+    assert f"{part} null to ab12" in outcome.out
+    listed = read_csv(outcome.folder / "runs.csv")
+    assert [each["current"] for each in listed] == ["true"] * 4 + ["false"] * 2
 
 
 def test_differences_are_paired_by_seed(runs, report):

@@ -1,16 +1,18 @@
+import shutil
 from statistics import fmean
 
 import pytest
 
-from cl_runner.report.papers import (
+from cl_runner.report.papers import items, placement
+from cl_runner.report.papers.items import (
     all_published_cells,
     estimated_cost,
     published_file,
     published_items,
 )
-from cl_runner.report.placement import published_cells
+from cl_runner.report.papers.placement import published_cells
+from cl_runner.report.papers.verdicts import judge
 from cl_runner.report.stats import Summary
-from cl_runner.report.verdicts import judge
 from tests.report.made_up import (
     CF_OGD,
     MNIST_SIZES,
@@ -29,17 +31,21 @@ PAPERS_TASKS = [92.02, 86.23, 97.59, 98.71, 97.84]
 @pytest.mark.parametrize(
     ("ours", "published", "verdict"),
     [
-        # The standard error is √(9/4 + 16/4) = 2.5, so the margin is 7.5.
-        (Summary(87.4, 3, 4), Summary(80, 4, 4), "matches"),
-        (Summary(72.6, 3, 4), Summary(80, 4, 4), "matches"),
+        # The standard error is √(9/4 + 16/4) = 2.5, and three of them are 7.5.
+        (Summary(80, 3, 4), Summary(80, 4, 4), "too noisy to tell"),
+        (Summary(72.6, 3, 4), Summary(80, 4, 4), "too noisy to tell"),
         (Summary(87.6, 3, 4), Summary(80, 4, 4), "above"),
         (Summary(72.4, 3, 4), Summary(80, 4, 4), "below"),
-        (Summary(79.1, 0.01, 5), Summary(80, 0.1, 5), "matches"),
-        (Summary(78.9, 0.01, 5), Summary(80, 0.1, 5), "below"),
-        # Ours stands for both: 3·√(4/8 + 4/8) = 3.
-        (Summary(77.1, 2, 8), Summary(80, None, 8), "matches"),
+        (Summary(79.6, 0.01, 5), Summary(80, 0.1, 5), "matches"),
+        (Summary(79.4, 0.01, 5), Summary(80, 0.1, 5), "below"),
+        # Ours stands for both, so the standard error is √(4/8 + 4/8) = 1.
+        (Summary(79.1, 2, 8), Summary(80, None, 8), "matches"),
+        (Summary(78.9, 2, 8), Summary(80, None, 8), "too noisy to tell"),
         (Summary(76.9, 2, 8), Summary(80, None, 8), "below"),
         (Summary(80, 1, 2), Summary(80, 1, 8), "too few seeds"),
+        # Online AOP, and GSS with a memory of 500.
+        (Summary(94.19, 0.08, 5), Summary(95, 0.1, 5), "below"),
+        (Summary(73.55, 3.46, 3), Summary(80.7, None, 5), "too noisy to tell"),
     ],
 )
 def test_the_rule(ours, published, verdict):
@@ -56,7 +62,10 @@ def test_the_check_passes_on_the_papers_own_figures(runs, report):
     outcome = report("--check")
     rows = outcome.table("cfogd_table2_against_paper")
     assert outcome.status == 0
-    assert [row["Verdict"] for row in rows if "solver=power" in row["Method"]] == ["matches"] * 6
+    ours = [row["Verdict"] for row in rows if "solver=power" in row["Method"]]
+    assert ours == ["too noisy to tell"] * 2 + ["matches"] * 4  # the paper's first two deviate
+    tally = outcome.table("verdicts")[0]
+    assert (tally["matches"], tally["too noisy to tell"], tally["not run"]) == ("4", "2", "18")
     assert {row["Verdict"] for row in rows if row["Method"] == "sgd"} == {"not run"}
 
 
@@ -76,13 +85,17 @@ def test_the_check_fails_on_a_planted_wrong_value(runs, report):
         ({"train.lr": 0.01}, "other protocol: train.lr=0.01 (paper 0.001)"),
         ({"method.project_every": 31}, "approximate: method.project_every=31"),
         ({"fingerprints.method": "ab12"}, "other code"),
+        ({"fingerprints.runner_code": "ab12"}, "other code"),
     ],
 )
 def test_a_labelled_run_never_matches(runs, report, change, label):
     write_table_2(runs, shift=0, settings=TABLE_2 | change)
     outcome = report()
     average = outcome.table("cfogd_table2_against_paper")[-1]
-    assert (average["Verdict"], average["Remarks detail"]) == ("not comparable", label)
+    assert (average["Verdict"], average["Remarks detail"]) == (
+        "not comparable",
+        f"{label}; our solver",
+    )
     assert "‡" in outcome.text("tables/cfogd_table2.md")
 
 
@@ -124,12 +137,14 @@ def test_a_validated_project_every_counts_as_exact(monkeypatch):
     assert labels_in("cfogd_table2", TABLE_2 | {"method.project_every": 9}) != {()}
 
 
-def test_projecting_once_an_epoch_is_not_validated_at_depth_6():
+@pytest.mark.parametrize("depth", [2, 3, 6])
+def test_projecting_once_an_epoch_counts_as_exact_only_where_it_was_compared_and_agreed(depth):
     once_an_epoch = TABLE_2 | {"method.solver": "power", "method.project_every": 62}
     assert labels_in("cfogd_fig3", once_an_epoch | {"model.depth": 5}) == {()}
-    assert labels_in("cfogd_fig3", once_an_epoch | {"model.depth": 6}) == {
-        ("approximate: method.project_every=62",)
-    }
+    assert labels_in(
+        "cfogd_fig3",
+        once_an_epoch | {"model.depth": depth, "method.distance": 0.2 if depth < 4 else 0.5},
+    ) == {("approximate: method.project_every=62",)}
 
 
 def test_surviving_seeds_cannot_match(runs, report):
@@ -138,7 +153,7 @@ def test_surviving_seeds_cannot_match(runs, report):
     average = report().table("cfogd_table2_against_paper")[-1]
     assert (average["Verdict"], average["Remarks detail"]) == (
         "not comparable",
-        "diverged: 1 of 4 seeds",
+        "diverged: 1 of 4 seeds; our solver",
     )
 
 
@@ -148,11 +163,58 @@ def test_a_cell_with_no_run_shows_its_cost(runs, report, monkeypatch):
     write_table_2(runs, shift=0)
     ogd = report().table("cfogd_table2_against_paper")[1]
     assert (ogd["Verdict"], ogd["Paper"]) == ("not run", "73.4")
-    assert ogd["Remarks"].startswith("about 2.0 h a seed")
+    assert ogd["Remarks"].startswith("about 2 h a seed")
 
 
-def test_every_published_cell_has_a_cost():
-    assert all(map(estimated_cost, all_published_cells()))
+def test_the_costs_name_published_cells():
+    costs = published_file("costs")["seconds"]
+    stated = sum(len(methods) for rows in costs.values() for methods in rows.values())
+    assert (
+        sum(bool(estimated_cost(cell)) for cell in all_published_cells() if not cell.task) == stated
+    )
+
+
+@pytest.mark.parametrize(("mean", "status"), [(94.2, 0), (93, 1)])
+def test_the_check_passes_on_a_known_miss_until_it_gets_worse(runs, report, mean, status):
+    write_seeds(runs, ONLINE_MNIST | {"method.name": "aop"}, [mean - 0.1, mean, mean + 0.1])
+    outcome = report("--check")
+    assert outcome.status == status
+    assert {row["Cause"].startswith("New") for row in outcome.table("misses")} == {bool(status)}
+
+
+PAPER = """
+source: A paper
+year: 2030
+seeds: 5
+metric: average_accuracy
+protocols:
+  sample:
+    where: {dataset.name: mnist_sample, scenario.name: task_il}
+    rules: [{fixed: {train.epochs: 10}}]
+items:
+  new_table:
+    title: New Table 1
+    protocol: sample
+    methods: [sgd, ewc]
+    rows: [{name: Sample, values: [70.1 ± 0.5, 90]}]
+"""
+
+
+def test_a_new_paper_takes_one_file(runs, report, tmp_path, monkeypatch):
+    shutil.copytree(items.PUBLISHED, tmp_path / "published")
+    (tmp_path / "published" / "new.yaml").write_text(PAPER, encoding="utf-8")
+    monkeypatch.setattr(items, "PUBLISHED", tmp_path / "published")
+    write_seeds(runs, {}, [69.5, 70, 70.5])
+    write_seeds(runs, {"method.name": "ewc"}, [79, 80, 81])
+    try:
+        for cached in (published_items, placement._cells_by_method):
+            cached.cache_clear()
+        outcome = report("--only", "new_table", "--check")
+    finally:
+        for cached in (published_items, placement._cells_by_method):
+            cached.cache_clear()
+    assert [row["Verdict"] for row in outcome.table("against_paper")] == ["matches", "below"]
+    assert outcome.status == 1
 
 
 def test_a_papers_table_shows_the_closest_setting_and_not_the_highest(runs, report):

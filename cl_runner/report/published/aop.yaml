@@ -2,6 +2,7 @@
 source: >-
   Guo, Hu, Zhao and Liu, Adaptive Orthogonal Projection for Batch and Online Continual Learning,
   AAAI 2022
+year: 2022
 seeds: 5
 metric: overall_accuracy # the paper scores on the test sets of all tasks together
 
@@ -13,6 +14,13 @@ rules:
     fixed: {model.name: [owm_cnn, aop_cnn]}
   - when: {method.name: [owm, aop]}
     fixed: {train.momentum: 0.9}
+  - when: {dataset.name: [cifar10_features, cifar100_features]}
+    label: other features
+  - when: {dataset.backbone: {other_than: [null]}}
+    label: other features
+  # The paper's rules give alpha outright, and method.alpha multiplies that.
+  - when: {method.name: [owm, aop], method.alpha: {other_than: [1, null]}}
+    remark: "tuned beyond the paper: alpha times {method.alpha}"
 
 protocols:
   batch:

@@ -2,6 +2,7 @@
 source: >-
   Lee, Nakamura, Tak and Hong, A Continual Learning Algorithm Based on Orthogonal Gradient Descent
   Beyond Neural Tangent Kernel Regime, IEEE Access, 2023, doi:10.1109/ACCESS.2023.3303869
+year: 2023
 seeds: 8
 metric: average_accuracy # Eq. 23
 
@@ -36,6 +37,10 @@ rules:
       method.solver_lr: 0.0001
       method.length_penalty: 10000
       method.orthogonality_penalty: 100
+  - when: {dataset.backbone: {other_than: [null]}}
+    label: other features
+  - when: {method.solver: power}
+    remark: our solver
 
 protocols:
   split_mnist:
@@ -47,6 +52,7 @@ protocols:
       model.depth: 4
       model.width: 100
     rules:
+      - {when: {method.project_every: 62}, remark: projects once an epoch}
       # Other distances and batch sizes are points of Figure 1, not failed tries at Table 2.
       - when: {method.name: cf_ogd}
         where: {method.distance: 0.5, method.batch_size: 128}
@@ -68,6 +74,7 @@ protocols:
       model.depth: 4
       model.width: 100
     rules:
+      - {when: {method.project_every: 312}, remark: projects once an epoch}
       - fixed: {scenario.num_tasks: 15, train.freeze_head: true}
       - when: {method.name: pca_ogd}
         fixed: {method.max_examples: {at_least: 10000}}
@@ -78,6 +85,7 @@ protocols:
       scenario.classes_per_task: 5
       model.name: lenet
     rules:
+      - {when: {method.project_every: 390}, remark: projects every fifth epoch}
       - fixed:
           scenario.train_per_class: [500, null]
           model.width: 200
@@ -193,6 +201,7 @@ items:
   cfogd_fig3:
     title: "CF-OGD Figure 3: depth by width on Split MNIST"
     figures: [{kind: heatmap, keys: [model.depth, model.width]}]
+    guests: [kf_ogd]
     protocol: split_mnist
     methods: *projections
     rows:

@@ -6,7 +6,7 @@ entries:
       method.name: cf_ogd
       method.solver: power
       method.project_every: 62
-      model.depth: [2, 3, 4, 5] # at depth 6, paired runs lie up to 9 points apart
+      model.depth: [4, 5] # 2 and 3 were not compared; at 6, paired runs lie up to 9 points apart
     evidence: >-
       cl-runner experiment=cfogd_table2 method=cf_ogd model.width=20 method.project_every=1,62
       seed=0,1,2,3, and five pairs of experiment=cfogd_fig3 model.depth=5

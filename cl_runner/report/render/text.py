@@ -25,7 +25,7 @@ def as_text(table: Table) -> str:
     ]
     header, *rows = ("  ".join(row).rstrip() for row in _aligned(table, grid))
     rule = "-" * max(map(len, [header, *rows]))
-    notes = " ".join(["* best."] * any(starred) + [printable(note) for note in table.notes])
+    notes = printable(table.caption("*"))
     wrapped = textwrap.wrap(notes, _NOTE_WIDTH, break_on_hyphens=False, break_long_words=False)
     return "\n".join([printable(table.title), header, rule, *rows, *wrapped]) + "\n"
 
@@ -33,11 +33,11 @@ def as_text(table: Table) -> str:
 def as_markdown(table: Table) -> str:
     grid = [
         [escape_markdown(title) for title in table.header],
-        ["--:" if table.is_numeric(column) else ":--" for column in range(len(table.header))],
+        ["--:" if numeric else ":--" for numeric in table.numeric],
         *([_markdown_cell(cell) for cell in row] for row in table.rows),
     ]
     lines = [f"| {' | '.join(row)} |" for row in _aligned(table, grid)]
-    notes = escape_markdown(" ".join(table.notes))
+    notes = escape_markdown(table.caption())
     blocks = [f"### {escape_markdown(table.title)}", "\n".join(lines), notes]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
@@ -49,12 +49,12 @@ def escape_markdown(text: str) -> str:
 def as_csv(table: Table) -> str:
     """Unrounded numbers, with a column each for a mean, its deviation and its seed count."""
     columns: list[list[object]] = []
-    for index, title in enumerate(table.header):
-        cells = [row[index] for row in table.rows]
+    for numeric, heading, *cells in zip(table.numeric, table.header, *table.rows, strict=True):
+        title = heading + max(cell.unit for cell in cells)
         if any(isinstance(cell.value, Summary) for cell in cells):
-            for part, suffix in (("mean", ""), ("deviation", " deviation"), ("count", " seeds")):
+            for part, suffix in (("mean", ""), ("deviation", " deviation"), ("seeds", " seeds")):
                 columns.append([title + suffix, *(getattr(c.value, part, None) for c in cells)])
-        elif table.is_numeric(index):
+        elif numeric:
             columns.append([title, *(cell.value for cell in cells)])
         else:
             columns.append([title, *(cell.text for cell in cells)])
@@ -85,7 +85,7 @@ def _markdown_cell(cell: Cell) -> str:
 
 def _aligned(table: Table, grid: list[list[str]]) -> list[list[str]]:
     widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
-    pads = [str.rjust if table.is_numeric(column) else str.ljust for column in range(len(widths))]
+    pads = [str.rjust if numeric else str.ljust for numeric in table.numeric]
     return [
         [pad(text, width) for text, pad, width in zip(row, pads, widths, strict=True)]
         for row in grid

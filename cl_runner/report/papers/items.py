@@ -4,16 +4,15 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
-import yaml
-
-from cl_runner.report.measures import MEASURES, Reader, accuracy_after
+from cl_runner.report.measures import MEASURES, Reader, accuracy_after, show_minutes
+from cl_runner.report.settings import read_yaml
 from cl_runner.report.stats import Summary
 from cl_runner.runs.records import FlatConfig
 
-_PAPERS = ("cfogd", "aop")
+PUBLISHED = Path(__file__).parents[1] / "published"
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class PublishedCell:
     task: int | None = field(compare=False, repr=False)
     read: Reader = field(compare=False, repr=False)
     where: FlatConfig = field(compare=False, repr=False)
-    rules: Sequence[Mapping[str, FlatConfig]] = field(compare=False, repr=False)
+    rules: Sequence[Mapping[str, Any]] = field(compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -37,29 +36,31 @@ class Item:
     """A table or a figure."""
 
     name: str
-    title: str
     source: str
-    notes: list[str]
-    metric: str
-    methods_as_rows: bool
-    methods: list[str]
-    figures: list[dict[str, Any]]  # none for a table
+    seeds: int
     cells: list[PublishedCell]
+    metric: str
+    title: str
+    methods: list[str]
+    note: str = ""
+    methods_as_rows: bool = False
+    figures: Sequence[Mapping[str, Any]] = ()
+    guests: Sequence[str] = ()  # methods that the paper lacks, shown in its heatmap
 
 
-@cache
 def published_file(name: str) -> dict[str, Any]:
-    return yaml.safe_load((files(__package__) / "published" / f"{name}.yaml").read_bytes())
+    return read_yaml(PUBLISHED / f"{name}.yaml")
 
 
 @cache
 def published_items() -> dict[str, Item]:
-    papers = map(published_file, _PAPERS)
+    """Those of every file that has `items`, the latest paper first."""
+    files = (published_file(path.stem) for path in sorted(PUBLISHED.glob("*.yaml")))
+    papers = sorted((file for file in files if "items" in file), key=lambda file: -file["year"])
     return {name: _item(paper, name) for paper in papers for name in paper["items"]}
 
 
 def all_published_cells() -> list[PublishedCell]:
-    """Every cell of both papers."""
     return [cell for item in published_items().values() for cell in item.cells]
 
 
@@ -67,9 +68,10 @@ def _item(paper: Mapping[str, Any], name: str) -> Item:
     item = paper["items"][name]
     metric = item.get("metric", paper["metric"])
     cells = [cell for row in _rows(item) for cell in _cells(paper, name, metric, row)]
-    notes = [item["note"]] if "note" in item else []
-    layout = item.get("methods_as_rows", False), item["methods"], item.get("figures", [])
-    return Item(name, item["title"], paper["source"], notes, metric, *layout, cells)
+    layout = item.keys() & {"title", "methods", "note", "methods_as_rows", "figures", "guests"}
+    return Item(
+        name, paper["source"], paper["seeds"], cells, metric, **{key: item[key] for key in layout}
+    )
 
 
 def _rows(item: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
@@ -89,7 +91,7 @@ def _cells(
     item = paper["items"][name]
     protocol_name = row.get("protocol") or item["protocol"]
     protocol = paper["protocols"][protocol_name]
-    rules = [*paper["rules"], *protocol["rules"], {"fixed": item.get("fixed", {})}]
+    rules = [*paper.get("rules", ()), *protocol.get("rules", ()), {"fixed": item.get("fixed", {})}]
     task, after_task = row.get("task"), item.get("after_task")
     read = accuracy_after(after_task, task) if task or after_task else MEASURES[metric].read
     values = row.get("values", [None] * len(item["methods"]))
@@ -108,12 +110,8 @@ def _parse_value(text: str, seeds: int) -> Summary:
     return Summary(float(mean), float(deviation) if deviation else None, seeds)
 
 
-def estimated_cost(cell: PublishedCell) -> str | None:
+def estimated_cost(cell: PublishedCell) -> str:
     costs = published_file("costs")
     row = "Average" if cell.task else cell.row  # one run fills all the tasks' rows
     seconds = costs["seconds"].get(cell.item, {}).get(row, {}).get(cell.method)
-    if seconds is None:
-        return None
-    minutes = seconds / 60
-    time = f"{max(minutes, 1):.0f} min" if minutes < 90 else f"{minutes / 60:.1f} h"
-    return f"about {time} a seed on {costs['hardware']}"
+    return "" if seconds is None else f"about {show_minutes(seconds)} a seed on {costs['hardware']}"

@@ -1,0 +1,127 @@
+"""Repeats: runs that differ only in their seed, or in the order of their classes."""
+
+import json
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from cl_runner.report.settings import defaults
+from cl_runner.report.stats import Summary, summarize
+from cl_runner.runs.identity import IMPLIED
+from cl_runner.runs.records import FlatConfig, Run, override_key
+
+Element = TypeVar("Element")
+Key = TypeVar("Key", bound=Hashable)
+
+CLASS_ORDER = "scenario.class_order"
+_LONGEST_ORDER_SHOWN = 40  # characters
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """The runs of one setting. These, and no others, are ever averaged."""
+
+    runs: tuple[Run, ...]
+
+    @cached_property
+    def class_orders(self) -> list[str]:
+        return sorted({class_order(run) for run in self.runs})
+
+    @cached_property
+    def settings(self) -> FlatConfig:
+        """Several class orders, or a long one, stand as their number and a digest."""
+        count, text = len(self.class_orders), "".join(self.class_orders)
+        if count == 1 and len(text) <= _LONGEST_ORDER_SHOWN:
+            return self.runs[0].shared_settings
+        orders = f"{count} order{'s' * (count > 1)} #{zlib.crc32(text.encode()):08x}"
+        return {**self.runs[0].shared_settings, CLASS_ORDER: orders}
+
+    @property
+    def method(self) -> str:
+        return self.settings["method.name"]
+
+    @cached_property
+    def done(self) -> list[Run]:
+        return [run for run in self.runs if run.done]
+
+    def value(self, key: str) -> Any:
+        return self.settings.get(key, IMPLIED.get(key))
+
+    @cached_property
+    def typed_keys(self) -> set[str]:
+        """The settings that an override chose for these runs. `owm.alpha` is `method.alpha`."""
+        keys = set()
+        for override in {each for run in self.runs for each in run.overrides}:
+            section, dot, name = override_key(override).partition(".")
+            key = f"method.{name}" if section == self.method else section + dot + name
+            if name and (key in self.settings or override.endswith("=null")):
+                keys.add(key)
+        return keys
+
+    @cached_property
+    def changed_keys(self) -> set[str]:
+        """The settings that are not at their defaults, or were typed and have no known one."""
+        usual = defaults(self.settings)
+        return {
+            key
+            for key in self.settings.keys() | self.typed_keys
+            if (self.value(key) != usual[key] if key in usual else key in self.typed_keys)
+            and not key.endswith("._target_")
+        }
+
+    @property
+    def tuned(self) -> bool:
+        """Whether the runs were scored on validation data."""
+        return bool(self.settings.get("tune"))
+
+    @property
+    def diverged(self) -> int:
+        return len(self.runs) - len(self.done)
+
+    @property
+    def num_tasks(self) -> int:
+        return max(len(run.result.get("test_sizes") or []) for run in self.runs)
+
+    @property
+    def stores_raw_data(self) -> bool:
+        return any(run.result.get("stores_raw_data") for run in self.runs)
+
+    def summary(self, read: Callable[[Run], float | None]) -> Summary | None:
+        return summarize(map(read, self.done))
+
+
+def group_runs(runs: Iterable[Run]) -> list[Group]:
+    by_setting = partition(sorted(runs, key=lambda run: run.seed), lambda run: run.group_key)
+    return [Group(tuple(members)) for members in by_setting.values()]
+
+
+def pool_class_orders(groups: Iterable[Group]) -> list[Group]:
+    """Join the settings that take the same classes in other orders.
+
+    `shuffled` stays apart, since its seeds already draw an order each.
+    """
+
+    def unordered(group: Group) -> str:
+        run = group.runs[0]
+        classes = run.settings.get(CLASS_ORDER)
+        if isinstance(classes, list):
+            is_all = len(classes) == run.data.get("num_classes")
+            classes = "natural" if is_all else sorted(map(str, classes))
+        return json.dumps({**run.shared_settings, CLASS_ORDER: classes}, sort_keys=True)
+
+    pools = partition(groups, unordered).values()
+    return [Group(tuple(run for group in pool for run in group.runs)) for pool in pools]
+
+
+def class_order(run: Run) -> str:
+    return json.dumps(run.settings.get(CLASS_ORDER))
+
+
+def partition(items: Iterable[Element], key: Callable[[Element], Key]) -> dict[Key, list[Element]]:
+    parts = defaultdict(list)
+    for item in items:
+        parts[key(item)].append(item)
+    return dict(parts)

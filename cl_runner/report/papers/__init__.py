@@ -1,0 +1,1 @@
+"""Our runs beside the values that papers publish."""

@@ -1,0 +1,198 @@
+"""Our figures in the layout of a paper's table, and beside the paper's figures."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from cl_runner.report.document import MISSING, SPREAD_NOTE, Cell, Table, number_cell, seeds_cell
+from cl_runner.report.groups import partition
+from cl_runner.report.measures import MEASURES
+from cl_runner.report.naming import Naming, changes_note, method_order, raw_data_notes, variant
+from cl_runner.report.papers.items import (
+    Item,
+    PublishedCell,
+    estimated_cost,
+    published_items,
+)
+from cl_runner.report.papers.verdicts import RULE, Comparison, Verdict, kinds, verdicts_by_cell
+
+LABEL_MARK = "‡"
+NOT_RUN = "not run"
+
+_COMPARED = ["Method", "Seeds", "Ours", "Paper", "Difference"]
+_MOST_DEPARTURES_NOTED = 10
+
+
+def representatives(comparisons: Iterable[Comparison]) -> dict[str, list[Comparison]]:
+    """For each variant of a method, by its heading, the closest setting in each cell."""
+
+    spots = partition(comparisons, lambda each: (each.cell, variant(each.group))).values()
+    chosen = [min(rivals, key=Comparison.distance) for rivals in spots]
+    chosen.sort(key=lambda each: (method_order(each.group.method), variant(each.group)))
+    lines = {}
+    for name, line in partition(chosen, lambda each: variant(each.group)).items():
+        counts = Counter(kind for each in line for kind in kinds(each.remarks))
+        remarks = ", ".join("partly " * (n < len(line)) + kind for kind, n in counts.items())
+        lines[f"{name} ({remarks})" if remarks else name] = line
+    return lines
+
+
+def mark_notes(comparisons: Sequence[Comparison]) -> list[str]:
+    found = kinds(label for each in comparisons for label in each.labels)
+    notes = [f"{LABEL_MARK} not as in the paper: {', '.join(found)}."] * bool(found)
+    return [*raw_data_notes(each.group for each in comparisons), *notes]
+
+
+def settings_notes(comparisons: Sequence[Comparison], in_rows: bool = False) -> list[str]:
+    """The settings that differ from the defaults or the paper's, and that no row or name tells."""
+    changed, departing = {}, defaultdict(list)
+    for each in sorted(comparisons, key=lambda each: method_order(each.group.method)):
+        told = Naming([[each.group]]).named(each.group, full=True) if in_rows else ()
+        changed[each.group] = each.group.changed_keys - {*_placed_keys(each), *told}
+        for label in each.labels:
+            if "(paper " in label:
+                departing[label.partition(": ")[2]].append(each.group.method)
+    parts = [f"{what} for {', '.join(dict.fromkeys(users))}" for what, users in departing.items()]
+    more = " and more; see the CSV file" * (len(parts) > _MOST_DEPARTURES_NOTED)
+    departures = f"Not as in the paper: {'; '.join(parts[:_MOST_DEPARTURES_NOTED])}{more}."
+    return [departures] * bool(parts) + changes_note(changed)
+
+
+def _placed_keys(each: Comparison) -> list[str]:
+    """Those whose values the cell's place tells."""
+    keys = (key for key, at in each.cell.where.items() if not isinstance(at, dict | list))
+    is_guest = each.group.method != each.cell.method
+    return [key for key in keys if not (is_guest and key.startswith("method."))]
+
+
+def layout_table(item: Item, comparisons: Sequence[Comparison]) -> Table:
+    chosen = representatives(comparisons)
+    columns: dict[str, dict[str, Comparison]] = {}
+    for method in item.methods:
+        variants = {name: ours for name, ours in chosen.items() if ours[0].cell.method == method}
+        for name, ours in (variants or {method: []}).items():
+            columns[name] = {each.cell.row: each for each in ours}
+    shown = [each for ours in chosen.values() for each in ours]
+    counts = {each.ours.seeds for each in shown if each.ours}
+    header, names = list(columns), list(dict.fromkeys(cell.row for cell in item.cells))
+    grid = [
+        _layout_row(item, [ours.get(name) for ours in columns.values()], len(counts) > 1)
+        for name in names
+    ]
+    if item.methods_as_rows:
+        header, names, grid = names, header, [list(cells) for cells in zip(*grid, strict=True)]
+    seeds = "Seed counts are in brackets." if len(counts) != 1 else f"Seeds: {min(counts)}."
+    notes = [_unit_note(item), SPREAD_NOTE, seeds, *mark_notes(shown), *settings_notes(shown)]
+    if len(shown) < len(comparisons):
+        notes.append("Of several settings in a cell, the closest to the paper's is shown.")
+    rows = [[Cell(name), *cells] for name, cells in zip(names, grid, strict=True)]
+    corner = "Method" if item.methods_as_rows else "Row"
+    return Table(item.name, item.title, [corner, *header], rows, notes)
+
+
+def _layout_row(item: Item, row: Sequence[Comparison | None], with_seeds: bool) -> list[Cell]:
+    measure = MEASURES[item.metric]
+    best = measure.winner({each: each.ours for each in row if each and each.ours})
+
+    def cell(each: Comparison | None) -> Cell:
+        if each is None:
+            return Cell(NOT_RUN, remark=NOT_RUN)
+        remark = "; ".join(each.labels)
+        if each.ours is None:
+            return Cell("diverged" if each.group.diverged else MISSING, remark=remark)
+        text = measure.show(each.ours) + f" ({each.ours.seeds})" * with_seeds
+        text += LABEL_MARK * bool(each.labels)
+        aside = f"{each.cell.published.mean:g}: {each.verdict}" if each.cell.published else ""
+        return Cell(text, each.ours, each is best, remark, aside=aside, verdict=each.verdict)
+
+    return list(map(cell, row))
+
+
+def comparison_table(item: Item, comparisons: Sequence[Comparison], brief: bool = False) -> Table:
+    """A row for every setting in every cell. `brief` keeps the cells with runs, less the tasks."""
+    compared = _compared_cells(comparisons)
+    by_cell = partition(compared, lambda each: each.cell)
+    cells = [cell for cell in item.cells if not brief or (cell in by_cell and not cell.task)]
+    rows = []
+    for cell in cells:
+        rows += [
+            [Cell(cell.row), *compared[each], _verdict_cell(each), _remarks_cell(each)]
+            for each in by_cell.get(cell, ())
+        ] or [_unrun_row(cell)]
+    header = ["Row", *_COMPARED, "Verdict", "Remarks"]
+    notes = [_unit_note(item), *_row_notes(comparisons)]
+    title = f"{item.title}, against the paper"
+    return Table(f"{item.name}_against_paper", title, header, rows, notes)
+
+
+def beyond_table(name: str, title: str, comparisons: Sequence[Comparison], *notes: str) -> Table:
+    """Methods that a paper lacks, beside its best figures."""
+    compared, state = _compared_cells(comparisons), MEASURES["state_bytes"]
+    problems = list(dict.fromkeys(each.cell.row for each in comparisons))
+    rows = []
+    for each in sorted(compared, key=lambda each: problems.index(each.cell.row)):
+        size = state.cell(each.group.summary(state.read))
+        rows.append([Cell(each.cell.row), *compared[each], size, _remarks_cell(each)])
+    header = ["Problem", *_COMPARED[:3], "Paper's best", "Difference", "State", "Remarks"]
+    notes = (f"Accuracy (%). {SPREAD_NOTE}", *notes, *_row_notes(comparisons))
+    return Table(name, title, header, rows, notes)
+
+
+def misses_table(misses: Sequence[Comparison]) -> Table:
+    rows = []
+    for each, cells in _compared_cells(misses).items():
+        item = published_items()[each.cell.item].title.partition(":")[0]
+        cause = each.known_cause or "New: not among the known misses."
+        rows.append([Cell(f"{item}: {each.cell.row}"), *cells, _remarks_cell(each), Cell(cause)])
+    header = ["Cell", *_COMPARED, "Remarks", "Cause"]
+    return Table("misses", "Figures below the paper's", header, rows, _row_notes(misses))
+
+
+def _compared_cells(comparisons: Sequence[Comparison]) -> dict[Comparison, list[Cell]]:
+    """The columns that all these tables share, with the settings in the order of their names."""
+    rivals = partition(comparisons, lambda each: (each.cell, each.group.method)).values()
+    naming = Naming([each.group for each in same] for same in rivals)
+
+    def cells(each: Comparison) -> list[Cell]:
+        measure = MEASURES[each.cell.metric]
+        return [
+            Cell(naming.label(each.group, _placed_keys(each), full=True)),
+            seeds_cell(each.group),
+            *map(measure.cell, (each.ours, each.cell.published)),
+            number_cell(each.difference, f"+z{measure.number_format}"),
+        ]
+
+    return {each: cells(each) for each in sorted(comparisons, key=lambda c: naming.order(c.group))}
+
+
+def _verdict_cell(each: Comparison) -> Cell:
+    return Cell(each.verdict or MISSING, verdict=each.verdict)
+
+
+def _remarks_cell(each: Comparison) -> Cell:
+    texts = (*each.labels, *each.remarks)
+    return Cell("; ".join([*kinds(each.labels), *each.remarks]), remark="; ".join(texts))
+
+
+def _row_notes(comparisons: Sequence[Comparison]) -> list[str]:
+    marks = raw_data_notes(each.group for each in comparisons)
+    return [*marks, *settings_notes(comparisons, in_rows=True)]
+
+
+def _unit_note(item: Item) -> str:
+    return "Accuracy (%)." if item.cells[0].task else f"{MEASURES[item.metric].axis_title}."
+
+
+def _unrun_row(cell: PublishedCell) -> list[Cell]:
+    gap, published = Cell(MISSING), MEASURES[cell.metric].cell(cell.published)
+    names = [Cell(cell.row), Cell(cell.method)]
+    return [*names, gap, gap, published, gap, Cell(NOT_RUN), Cell(estimated_cost(cell))]
+
+
+def tally_table(items: Iterable[Item], comparisons: Sequence[Comparison]) -> Table:
+    verdicts, columns, rows = verdicts_by_cell(comparisons), [*Verdict, NOT_RUN], []
+    for item in items:
+        counts = Counter(verdicts.get(cell, NOT_RUN) for cell in item.cells if cell.published)
+        cells = (Cell(str(counts[name] or MISSING), counts[name]) for name in columns)
+        rows.append([Cell(item.title), *cells])
+    note = "Each published value counts once: as a miss if any setting misses, else by the closest."
+    return Table("verdicts", "Verdicts by table", ["Item", *columns], rows, [note, RULE])

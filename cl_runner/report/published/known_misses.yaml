@@ -1,0 +1,44 @@
+# Figures that are below the paper's, each with our mean and what is known of the cause.
+# `cl-report --check` passes on these, unless a figure is also `below` the mean given here.
+misses:
+  - item: aop_table1
+    method: aop
+    ours: {"MNIST, 10 tasks": 93.88}
+    cause: >-
+      No cause found. The authors released no batch script for MNIST, so the network is that of
+      OWM's code.
+  - item: aop_table1
+    method: owm
+    ours: {"MNIST, 10 tasks": 93.69}
+    cause: >-
+      No cause found. The chosen alpha and rate lie at the edge of the four settings tried.
+  - item: aop_table2
+    method: aop
+    ours: {"MNIST, 5 tasks": 92.37}
+    cause: >-
+      No cause found. The authors released no batch script for MNIST, and five tasks were not tuned
+      on their own.
+  - item: aop_table3
+    method: aop
+    ours: {"MNIST, B=100": 94.19, "MNIST, B=500": 94.19, "MNIST, B=1000": 94.19}
+    cause: >-
+      The authors' scripts keep the weights with the best test accuracy, and we keep the last.
+      How much that explains was not measured.
+  - item: aop_table3
+    method: gss
+    ours: {"MNIST, B=100": 37.29, "MNIST, B=500": 73.55}
+    cause: >-
+      Early tasks are evicted from the memory on our stream of 60,000 images. GSS's authors stream
+      1,000 a task.
+  - item: aop_table3
+    method: er
+    ours: {"MNIST, B=100": 73.16}
+    cause: &overfits It overfits a memory of 100, which our stream replays some 470 times.
+  - item: aop_table3
+    method: mir
+    ours: {"MNIST, B=100": 74.84}
+    cause: *overfits
+  - item: aop_table3
+    method: gdumb
+    ours: {"MNIST, B=100": 78.44, "MNIST, B=500": 88.38, "MNIST, B=1000": 91.85}
+    cause: Its authors report their best test epoch of 128, and we the last of 32.

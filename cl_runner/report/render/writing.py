@@ -1,0 +1,132 @@
+"""The files of a report. It replaces only files that it wrote and that nobody has edited since."""
+
+import hashlib
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from cl_runner.errors import UserError
+from cl_runner.report.document import Section
+from cl_runner.report.groups import Group, partition
+from cl_runner.report.measures import MEASURES
+from cl_runner.report.naming import show
+from cl_runner.report.render.markup import as_latex, as_page, latex_document
+from cl_runner.report.render.styles import method_styles
+from cl_runner.report.render.text import as_csv, as_markdown, as_text, csv_text
+from cl_runner.runs.records import is_number
+
+PAGE = "index.html"
+_LISTING = ".written"  # a line for each file: its name and its digest
+# These go under version control without the listing, so they end in their own digest.
+_SIGNED = ("report.md", ".png")
+_TABLE_FORMATS = {"md": as_markdown, "csv": as_csv, "tex": as_latex}
+# Release 0.1.0 listed names alone, and wrote the files at once after the listing.
+_RELEASED_WRITING_SECONDS = 5
+
+
+def write_report(
+    folder: Path,
+    intro: Section,
+    sections: Sequence[Section],
+    current: Sequence[Group],
+    outdated: Sequence[Group],
+    figures: bool,
+) -> None:
+    shown = [section for section in sections if section.has_files]
+    charts = [chart for section in shown for chart in section.charts]
+    texts = {**dict(_table_files(shown)), "runs.csv": csv_text(_run_rows(current, outdated))}
+    drawn = [f"figures/{chart.name}.{suffix}" for chart in charts for suffix in ("png", "pdf")]
+    _own_files(folder, [PAGE, *texts, *drawn])  # early, so that a refusal costs no drawing
+    for name in ("tables", "figures"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    contents: dict[str, bytes] = {}
+    pictures = {}
+    styles = method_styles(group.method for group in current)
+    for chart in charts:
+        from cl_runner.report.render.drawing import render  # matplotlib is slow to load
+
+        files = render(chart, styles)
+        contents |= {f"figures/{chart.name}.{suffix}": data for suffix, data in files.items()}
+        pictures[chart.name] = files["png"]
+    texts[PAGE] = as_page(intro, sections, pictures)
+    contents |= {name: text.encode() for name, text in texts.items()}
+    contents |= {name: _signed(data) for name, data in contents.items() if name.endswith(_SIGNED)}
+    _replace(folder, contents, ("tables/", "figures/") if figures else ("tables/",))
+
+
+def _replace(folder: Path, contents: dict[str, bytes], renewed: tuple[str, ...]) -> None:
+    """All files are written before any is replaced. The listing holds the old ones and the new."""
+    own = _own_files(folder, contents)
+    digests = {*own.items(), *((name, _digest(data)) for name, data in contents.items())}
+    listing = "".join(f"{name} {digest}\n" for name, digest in sorted(digests))
+    contents = {_LISTING: listing.encode(), **contents}
+    with TemporaryDirectory(prefix=".writing-", dir=folder) as staging:
+        for number, data in enumerate(contents.values()):
+            Path(staging, str(number)).write_bytes(data)
+        for number, name in enumerate(contents):
+            Path(staging, str(number)).replace(folder / name)
+    for name in own.keys() - contents.keys():
+        if name.startswith(renewed):
+            (folder / name).unlink()
+
+
+def _own_files(folder: Path, wanted: Collection[str]) -> dict[str, str]:
+    """The digests of earlier reports' files. Refuses where any other file has a wanted name."""
+    listing = folder / _LISTING
+    lines = set(listing.read_text("utf-8", "replace").splitlines() if listing.exists() else ())
+    listed = {line.partition(" ")[0] for line in lines}
+    present = {
+        path.relative_to(folder).as_posix(): path
+        for pattern in ("*", "tables/*", "figures/*")
+        for path in folder.glob(pattern)
+    }
+    own = {}
+    for name, path in present.items():
+        if (name in listed or name in wanted) and path.is_file() and not path.is_symlink():
+            data = path.read_bytes()
+            signed = name.endswith(_SIGNED) and data == _signed(data[: -len(_signed(b""))])
+            released = name in lines and (
+                path.stat().st_mtime < listing.stat().st_mtime + _RELEASED_WRITING_SECONDS
+            )
+            if signed or released or f"{name} {_digest(data)}" in lines:
+                own[name] = _digest(data)
+    if foreign := [name for name in wanted if name in present and name not in own]:
+        more = f" and {len(foreign[5:])} more" * bool(foreign[5:])
+        raise UserError(
+            f"nothing was written, since {folder} holds files that cl-report did not write, or "
+            f"that were edited: {', '.join(foreign[:5])}{more}. Move them, or name another --out."
+        )
+    return own
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+def _signed(data: bytes) -> bytes:
+    return data + f"\n<!-- cl-report {_digest(data)} -->\n".encode()
+
+
+def _table_files(sections: Sequence[Section]) -> Iterator[tuple[str, str]]:
+    tables = [table for section in sections for table in section.tables]
+    for table in tables:
+        for suffix, write in _TABLE_FORMATS.items():
+            yield f"tables/{table.name}.{suffix}", write(table)
+    yield "report.txt", "\n".join(map(as_text, tables))
+    yield "report.tex", latex_document(sections)
+    blocks = []
+    for part, members in partition(sections, lambda section: section.part).items():
+        blocks += [f"## {part}\n", *(as_markdown(each) for one in members for each in one.tables)]
+    yield "report.md", "\n".join(blocks)
+
+
+def _run_rows(current: Sequence[Group], outdated: Sequence[Group]) -> Iterator[list[object]]:
+    keys = sorted({key for group in (*current, *outdated) for key in group.runs[0].settings})
+    yield ["run", "status", "split", *MEASURES, *keys, "current"]
+    for groups in (current, outdated):
+        for run in (run for group in groups for run in group.runs):
+            figures = [measure.read(run) if run.done else None for measure in MEASURES.values()]
+            values = map(run.settings.get, keys)
+            settings = [each if each is None or is_number(each) else show(each) for each in values]
+            state = [run.origin, run.result["status"], run.result.get("split")]
+            yield [*state, *figures, *settings, show(groups is current)]

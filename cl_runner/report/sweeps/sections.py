@@ -1,0 +1,85 @@
+"""The sections on the user's own sweeps, tuning, and earlier versions of a setting."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from cl_runner.report.commands import sweep_commands
+from cl_runner.report.document import Cell, Choices, Section, Table, seeds_cell
+from cl_runner.report.groups import CLASS_ORDER, Group, partition, pool_class_orders
+from cl_runner.report.measures import MEASURES
+from cl_runner.report.naming import show_setting, varying_keys
+from cl_runner.report.sweeps.benchmarks import TASK_KEYS, Benchmark, split_by_benchmark
+from cl_runner.report.sweeps.tables import paired_table, summary_table, tuning_table
+
+if TYPE_CHECKING:
+    from cl_runner.report.charts import Chart
+
+_MOST_UNFOLDED = 3  # sweeps that follow the papers' sections
+
+
+def sweep_sections(groups: list[Group], choices: Choices, folded: bool) -> Iterator[Section]:
+    """The groups are all scored on test data, or all on validation data."""
+    measure = MEASURES[choices.metric]
+    if CLASS_ORDER not in (choices.heatmap or ()):
+        groups = pool_class_orders(groups)
+    tuned = any(group.tuned for group in groups)
+    part = "Tuning" if tuned else "Sweeps"
+    notes = ["These figures are from held-out training data, and stand in no other table."] * tuned
+    benchmarks = split_by_benchmark(groups)
+    folded &= tuned or len(benchmarks) > _MOST_UNFOLDED
+    for each in benchmarks:
+        summary = summary_table(each, choices.metric)
+        if tuned:
+            brief = [tuning_table(each, measure)]
+            tables = [*brief, summary]
+        else:
+            paired = paired_table(each, choices.against or "sgd", measure)
+            tables = [summary, paired] if paired else [summary]
+            brief = [summary_table(each, choices.metric, brief=True)]
+            brief += tables[1:] * bool(choices.against)
+        charts = _charts(each, choices) if choices.figures else []
+        commands = sweep_commands(each.groups)
+        yield Section(part, each.title, tables, charts, notes, commands, brief, folded)
+    # Apart from the benchmarks' sections, since the keys may cut across benchmarks.
+    if choices.figures and (keys := choices.heatmap):
+        from cl_runner.report.sweeps.charts import sweep_heatmap
+
+        for each in split_by_benchmark(groups, across=keys):
+            if chart := sweep_heatmap(each, keys, measure):
+                title = f"{each.title}: {' by '.join(keys)}"
+                yield Section(part, title, charts=[chart], commands=sweep_commands(each.groups))
+
+
+def _charts(benchmark: Benchmark, choices: Choices) -> list["Chart"]:
+    from cl_runner.report.sweeps.charts import sweep_charts, task_charts
+
+    swept = sweep_charts(benchmark, MEASURES[choices.metric], not choices.heatmap)
+    return [*swept, *(() if benchmark.groups[0].tuned else task_charts(benchmark))]
+
+
+def version_sections(successors: Mapping[Group, Group], choices: Choices) -> Iterator[Section]:
+    """`successors` holds the current version of each outdated setting."""
+    measure, rows = MEASURES[choices.metric], []
+    splits = partition(successors, lambda group: group.tuned).values()
+    for benchmark in (each for groups in splits for each in split_by_benchmark(groups)):
+        for old in benchmark.groups:
+            new = successors[old]
+            changed = sorted(varying_keys([old, new]))
+            changes = (
+                f"{key.removeprefix('fingerprints.')} {show_setting(old, key)} to "
+                + show_setting(new, key)
+                for key in changed
+            )
+            label = benchmark.naming.label(old, [*changed, *TASK_KEYS], full=True)
+            row = [Cell(benchmark.title), Cell(label), Cell(", ".join(changes))]
+            for each in (old, new):
+                row += [seeds_cell(each), measure.cell(each.summary(measure.read))]
+            rows.append(row)
+    header = ["Problem", "Method", "Changed", "Earlier seeds", "Earlier", "Seeds", "Current"]
+    note = (
+        f"{measure.axis_title}. These settings also ran on other code or data. The version that a "
+        "command asked for last is the current one, and it alone stands in the other tables."
+    )
+    if rows:
+        table = Table("earlier_versions", "Earlier versions", header, rows, [note])
+        yield Section("Left out", table.title, [table], brief=[table], folded=True)

@@ -1,0 +1,137 @@
+"""The tables of one benchmark: every setting's figures, paired differences, and tuning."""
+
+import shlex
+from collections.abc import Sequence
+
+from cl_runner.report.commands import deciding_overrides
+from cl_runner.report.document import MISSING, SPREAD_NOTE, Cell, Table, number_cell, seeds_cell
+from cl_runner.report.groups import CLASS_ORDER, Group, class_order, partition
+from cl_runner.report.measures import MEASURES, Measure
+from cl_runner.report.naming import (
+    UNRANKED,
+    marked_method,
+    preset_notes,
+    raw_data_notes,
+    show_setting,
+    values_of,
+    varying_keys,
+)
+from cl_runner.report.stats import interval_95, summarize
+from cl_runner.report.sweeps.benchmarks import TASK_KEYS, Benchmark
+from cl_runner.runs.records import override_key
+
+_ALL_COLUMNS = (
+    *("average_accuracy", "overall_accuracy", "forgetting", "backward_transfer"),
+    *("training_seconds", "state_bytes", "parameters"),
+)
+_BRIEF_COLUMNS = ("average_accuracy", "forgetting", "training_seconds")
+_MOST_BRIEF_ROWS = 24
+
+
+def summary_table(benchmark: Benchmark, metric: str, brief: bool = False) -> Table:
+    groups = benchmark.featured(_MOST_BRIEF_ROWS) if brief else benchmark.groups
+    metrics = [*(_BRIEF_COLUMNS if brief else _ALL_COLUMNS), metric]
+    measures = [MEASURES[metric] for metric in dict.fromkeys(metrics)]
+    columns = [_column(benchmark, measure) for measure in measures]
+    rows = [
+        [*_name_cells(benchmark, group), seeds_cell(group), *(cells[group] for cells in columns)]
+        for group in groups
+    ]
+    header = [*_name_header(benchmark), "Seeds", *(measure.heading for measure in measures)]
+    notes = [SPREAD_NOTE] * any(len(group.done) > 1 for group in groups)
+    if any(group.method == UNRANKED for group in groups):
+        notes.append(f"{UNRANKED} retrains on all the data so far, and is not ranked.")
+    notes += _settings_notes(benchmark)
+    if len(groups) < len(benchmark.groups):
+        notes.append(f"The full report has all {len(benchmark.groups)} settings.")
+    return Table(benchmark.name, benchmark.title, header, rows, notes)
+
+
+def _settings_notes(benchmark: Benchmark) -> list[str]:
+    groups = benchmark.groups
+    return [*raw_data_notes(groups), *benchmark.naming.notes(TASK_KEYS), *preset_notes(groups)]
+
+
+def _name_header(benchmark: Benchmark) -> list[str]:
+    return ["Method", *map(benchmark.naming.short, benchmark.naming.shared_keys)]
+
+
+def _name_cells(benchmark: Benchmark, group: Group) -> list[Cell]:
+    keys = benchmark.naming.shared_keys
+    values = (Cell(show_setting(group, key)) for key in keys)
+    return [Cell(benchmark.naming.label(group, keys)), *values]
+
+
+def _column(benchmark: Benchmark, measure: Measure) -> dict[Group, Cell]:
+    summaries = {group: group.summary(measure.read) for group in benchmark.groups}
+    ranked = {
+        group: summary
+        for group, summary in summaries.items()
+        if summary and group.method != UNRANKED and not group.diverged
+        if measure.unit in ("%", "points")
+    }
+    # Methods compete on one model and one set of data; how they train is their own affair.
+    keys = [key for key in benchmark.naming.shared_keys if not key.startswith("train.")]
+    alike = partition(ranked, lambda group: values_of(group, keys)).values()
+    contests = [rivals for rivals in alike if len(rivals) > 1] or [list(ranked)]
+    contests = [rivals for rivals in contests if CLASS_ORDER not in varying_keys(rivals)]
+    best = {measure.winner({group: ranked[group] for group in rivals}) for rivals in contests}
+    return {group: measure.cell(summary, group in best) for group, summary in summaries.items()}
+
+
+def paired_table(benchmark: Benchmark, against: str, measure: Measure) -> Table | None:
+    """None where no other method shares a seed with the method `against`."""
+    references = [group for group in benchmark.groups if group.method == against]
+    swept = varying_keys(references).intersection(benchmark.naming.shared_keys)
+    by_place = partition(references, lambda group: values_of(group, swept))
+    rows = [
+        [*_name_cells(benchmark, group), Cell(benchmark.naming.label(reference, swept)), *cells]
+        for group in benchmark.groups
+        if group.method != against
+        for reference in by_place.get(values_of(group, swept), ())
+        if (cells := _difference_cells(group, reference, measure))
+    ]
+    header = [*_name_header(benchmark), "Against", "Pairs", "Difference", "95% from", "95% to"]
+    title = f"{benchmark.title}: {measure.title.lower()} minus that of {against}"
+    note = "Pairs share a seed and a class order. The interval is Student's, and takes two."
+    notes = [note, *_settings_notes(benchmark)]
+    return Table(f"{benchmark.name}_paired", title, header, rows, notes) if rows else None
+
+
+def _difference_cells(group: Group, reference: Group, measure: Measure) -> list[Cell]:
+    theirs = {(run.seed, class_order(run)): measure.read(run) for run in reference.done}
+    pairs = ((measure.read(run), theirs.get((run.seed, class_order(run)))) for run in group.done)
+    summary = summarize(a - b for a, b in pairs if a is not None and b is not None)
+    if summary is None:
+        return []
+    numbers = (summary.mean, *(interval_95(summary) or (None, None)))
+    signed = f"+z{measure.number_format}"
+    return [number_cell(summary.seeds, "d"), *(number_cell(number, signed) for number in numbers)]
+
+
+def tuning_table(benchmark: Benchmark, measure: Measure) -> Table:
+    rows = [
+        [Cell(marked_method(tried[0])), number_cell(len(tried), "d"), *_best_cells(tried, measure)]
+        for tried in partition(benchmark.groups, lambda group: group.method).values()
+    ]
+    header = ["Method", "Tried", "Seeds", measure.heading, "Lead", "Overrides"]
+    notes = ["A setting with a diverged seed cannot win.", *raw_data_notes(benchmark.groups)]
+    return Table(f"{benchmark.name}_best", f"{benchmark.title}: best settings", header, rows, notes)
+
+
+def _best_cells(tried: Sequence[Group], measure: Measure) -> list[Cell]:
+    summaries = {
+        group: summary
+        for group in tried
+        if not group.diverged and (summary := group.summary(measure.read))
+    }
+    if not summaries:
+        return [*[Cell(MISSING)] * 3, Cell("none: no setting gave a figure on every seed")]
+    best = max(summaries, key=lambda group: measure.merit(summaries[group]))
+    doubt = "one seed" if summaries[best].seeds == 1 else "within noise"
+    lead = "clear" if measure.winner(summaries) else doubt if len(summaries) > 1 else MISSING
+    overrides = deciding_overrides(best)
+    others = [override for override in overrides if override_key(override) != "tune"]
+    # Where nobody typed tune=true, it came from a preset, and would come again.
+    command = shlex.join(others if others != overrides else [*others, "tune=false"])
+    return [seeds_cell(best), measure.cell(summaries[best]), Cell(lead), Cell(command)]
