@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 
-from cl_runner.projection import AOP, CFOGD, GPM, OGD, OWM, PCAOGD
+from cl_runner.projection import AOP, CFOGD, GPM, KFOGD, OGD, OWM, PCAOGD
 from cl_runner.projection.examples import gather, read
 from cl_runner.projection.vectors import flat
 from tests import oracles
@@ -22,7 +22,8 @@ SPANS = [
     partial(PCAOGD, num_directions=6),
     partial(CFOGD, num_directions=6, iterations=3),
 ]
-GUARDS = [*SPANS, OWM, AOP, partial(GPM, threshold=0.6)]
+KRONECKER = [KFOGD, partial(KFOGD, hard=True, rank=3)]
+GUARDS = [*SPANS, OWM, AOP, *KRONECKER, partial(GPM, threshold=0.6)]
 OPTIMIZERS = [
     partial(torch.optim.SGD, lr=0.05, momentum=0.9),
     partial(torch.optim.Adam, lr=0.01),
@@ -146,6 +147,9 @@ def test_examples_are_drawn_from_the_whole_loader():
         (lambda: OGD(mlp(), 0), "num_directions"),
         (lambda: OGD(mlp(), parameters=mlp().parameters()), "parameters of the model"),
         (lambda: CFOGD(mlp(), solver="Adam"), "power or adam"),
+        (lambda: KFOGD(mlp(), 0), "tolerance"),
+        (lambda: KFOGD(mlp(), floor=-1), "floor"),
+        (lambda: KFOGD(mlp(), rank=0), "rank"),
         (lambda: GPM(mlp(), 95), "up to 1"),
         (lambda: OWM(nn.GRU(2, 2)).consolidate([(torch.ones(3, 2),) * 2]), "no linear map"),
     ],
@@ -156,7 +160,8 @@ def test_mistakes_are_named(mistake, message):
 
 
 @pytest.mark.parametrize(
-    ("guard", "name"), [(OGD, "ogd"), (PCAOGD, "pca_ogd"), (CFOGD, "cf_ogd"), (GPM, "gpm")]
+    ("guard", "name"),
+    [(OGD, "ogd"), (PCAOGD, "pca_ogd"), (CFOGD, "cf_ogd"), (GPM, "gpm"), (KFOGD, "kf_ogd")],
 )
 def test_defaults_are_the_runners(guard, name):
     settings = job(f"method={name}").config["method"]
