@@ -7,10 +7,12 @@ import numpy as np
 
 from cl_runner.data.array_files import NamedArrays
 from cl_runner.data.array_format import checked_inputs
+from cl_runner.data.config import DatasetConfig
 from cl_runner.data.image_files import Images
 from cl_runner.data.raw import (
     PART_NAMES,
     Examples,
+    Part,
     RawData,
     listing,
     with_held_out_part,
@@ -23,22 +25,31 @@ log = logging.getLogger(__name__)
 # arr0 and arr1 are what numpy.savez(path, x, y) writes.
 INPUT_NAMES = ("x", "images", "image", "imgs", "data", "features", "embeddings", "inputs", "arr0")
 LABEL_NAMES = ("y", "labels", "label", "targets", "target", "arr1")
+TASK_NAMES = ("task", "tasks", "taskid", "taskids", "tasklabels")
 
 
-def read_arrays(file: NamedArrays, test_fraction: float) -> RawData:
+def read_arrays(file: NamedArrays, config: DatasetConfig) -> RawData:
     train_keys = _train_keys(file)
-    test_keys = _keys_of(file, PART_NAMES["test"]) or _keys_of(file, PART_NAMES["val"])
-    x, labels = _read_part(file, *train_keys)
+    test_names = PART_NAMES["test" if _keys_of(file, PART_NAMES["test"]) else "val"]
+    test_keys = _keys_of(file, test_names)
+    train = _read_part(file, *train_keys, _task_key(file, (*PART_NAMES["train"], ""), config))
+    if config.task is not None and train.tasks is None:
+        raise UserError(f"dataset.task={config.task} is not among the keys ({listing(file.keys)}).")
     if test_keys is None:
-        return with_held_out_part(file.origin, x, labels, test_fraction)
+        return with_held_out_part(file.origin, train, config.test_fraction)
     if "test" not in test_keys[0].lower():
         log.info("%s: training on %s and testing on %s.", file.origin, train_keys[0], test_keys[0])
-    return with_test_part(file.origin, x, labels, lambda: _read_part(file, *test_keys))
+    task_key = _task_key(file, test_names, config)
+    return with_test_part(file.origin, train, lambda: _read_part(file, *test_keys, task_key))
 
 
 def count_labels(file: NamedArrays) -> int:
     """The number of classes, without reading the inputs."""
     return len(np.unique(_read_labels(file, _train_keys(file)[1])))
+
+
+def names_tasks(file: NamedArrays) -> bool:
+    return bool(_find(file, TASK_NAMES, (*PART_NAMES["train"], "")))
 
 
 def training_inputs(file: NamedArrays) -> Examples:
@@ -55,18 +66,30 @@ def _train_keys(file: NamedArrays) -> tuple[str, str]:
     return keys
 
 
+def _squeezed(name: object) -> str:
+    return re.sub(r"[\W_]", "", str(name).lower())
+
+
+def _find(file: NamedArrays, role_names: tuple[str, ...], part_names: tuple[str, ...]) -> list[str]:
+    """The key, if there is one, that is spelt as x_train, trainX, train_images or alike."""
+    pairs = [(role, part) for role in role_names for part in part_names]
+    spellings = {role + part for role, part in pairs} | {part + role for role, part in pairs}
+    keys = [key for key in file.keys if _squeezed(key) in spellings]
+    if len(keys) > 1:
+        raise UserError(f"{file.origin}: {' and '.join(keys)} could mean the same. Keep one.")
+    return keys
+
+
+def _task_key(file: NamedArrays, part_names: tuple[str, ...], config: DatasetConfig) -> str | None:
+    names = TASK_NAMES if config.task is None else (_squeezed(config.task),)
+    if {*map(_squeezed, config.ignore or ())} & {*names}:
+        return None
+    return next(iter(_find(file, names, part_names)), None)
+
+
 def _keys_of(file: NamedArrays, part_names: tuple[str, ...]) -> tuple[str, str] | None:
-    """The keys of one part's inputs and labels, spelt as x_train, trainX, train_images or alike."""
-
-    def find(role_names: tuple[str, ...]) -> list[str]:
-        pairs = [(role, part) for role in role_names for part in part_names]
-        spellings = {role + part for role, part in pairs} | {part + role for role, part in pairs}
-        keys = [key for key in file.keys if re.sub(r"[\W_]", "", key.lower()) in spellings]
-        if len(keys) > 1:
-            raise UserError(f"{file.origin}: {' and '.join(keys)} could mean the same. Keep one.")
-        return keys
-
-    inputs, labels = find(INPUT_NAMES), find(LABEL_NAMES)
+    """The keys of one part's inputs and labels."""
+    inputs, labels = _find(file, INPUT_NAMES, part_names), _find(file, LABEL_NAMES, part_names)
     if inputs and labels:
         return inputs[0], labels[0]
     if inputs or labels:
@@ -77,16 +100,19 @@ def _keys_of(file: NamedArrays, part_names: tuple[str, ...]) -> tuple[str, str] 
     return None
 
 
-def _read_part(file: NamedArrays, x_key: str, y_key: str) -> tuple[Examples, np.ndarray]:
-    values, labels = file.read(x_key), _read_labels(file, y_key)
-    if isinstance(values, np.ndarray):
-        values = checked_inputs(f"{file.origin}: {x_key}", values)
-    if len(values) != len(labels):
-        raise UserError(
-            f"{file.origin}: {x_key} has {len(values)} examples along its first axis, "
-            f"but {y_key} has {len(labels)} labels."
-        )
-    return values, labels
+def _read_part(file: NamedArrays, x_key: str, y_key: str, task_key: str | None) -> Part:
+    x = file.read(x_key)
+    if isinstance(x, np.ndarray):
+        are_texts = x.ndim == 1 and x.dtype.kind == "U"
+        x = x.astype(object) if are_texts else checked_inputs(f"{file.origin}: {x_key}", x)
+    columns = {key: _read_labels(file, key) for key in (y_key, task_key) if key}
+    for key, labels in columns.items():
+        if len(x) != len(labels):
+            raise UserError(
+                f"{file.origin}: {x_key} has {len(x)} examples along its first axis, "
+                f"but {key} has {len(labels)} labels."
+            )
+    return Part(x, columns[y_key], columns[task_key] if task_key else None)
 
 
 def _read_labels(file: NamedArrays, key: str) -> np.ndarray:

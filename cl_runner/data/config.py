@@ -10,18 +10,32 @@ SAMPLE = "mnist_sample"
 # With the number of classes of each.
 DOWNLOADED = {"mnist": 10, "fashion_mnist": 10, "emnist": 47, "cifar10": 10, "cifar100": 100}
 FEATURES = ("cifar10_features", "cifar100_features")
-USERS_OWN = {"arrays": "an .npz or .pt file", "folder": "a folder that holds a folder a class"}
+USERS_OWN = {
+    "arrays": "an .npz or .pt file",
+    "folder": "a folder that holds a folder a class",
+    "table": "a CSV, TSV or Parquet file, or a folder with train.csv and test.csv",
+}
+TASK_FOLDERS = "folders"
 NAMES = (SAMPLE, *DOWNLOADED, *FEATURES, *USERS_OWN)
 
 # Most backbones shrink their input 32-fold.
 SMALLEST_BACKBONE_INPUT = 32
+# A tokenizer adds marks of its own at both ends.
+FEWEST_TOKENS = 4
 
 
 @dataclass
 class DatasetConfig:
     name: str = SAMPLE
     _target_: str | None = None  # a user's function that returns the data
-    path: str | None = None  # for arrays and folder
+    path: str | None = None  # for arrays, folder and table
+    label: str | int | None = None  # a table's columns; null: the column of that name, if any
+    text: str | int | None = None
+    task: str | int | None = None  # also an array, or TASK_FOLDERS
+    split: str | int | None = None
+    ignore: list[str | int] | None = None  # columns that are left out, or the array of tasks
+    tokenizer: str | None = None  # a Hugging Face name or folder; null: model=transformer's
+    max_tokens: int | None = None
     pad_to: int | None = None  # pads images with black to this side, before normalising
     normalize: bool = True  # false leaves pixels in [0, 1] and features as they are
     mean: list[float] | None = None  # null: measured
@@ -38,6 +52,7 @@ class DatasetConfig:
         if self._target_ is None:
             self._check_name()
         self._check_source()
+        self._check_columns()
         self._check_sizes()
         self._check_statistics()
 
@@ -51,7 +66,7 @@ class DatasetConfig:
             raise UserError(f"dataset={self.name} needs dataset.path: {USERS_OWN[self.name]}.")
         if self.name not in USERS_OWN and self.path is not None:
             raise UserError(
-                f"dataset.path is for dataset=arrays and dataset=folder, not dataset={self.name}. "
+                f"dataset.path is for dataset=arrays, folder and table, not dataset={self.name}. "
                 "Built-in data sets lie in data_dir."
             )
 
@@ -73,6 +88,22 @@ class DatasetConfig:
             raise UserError(
                 f"dataset.test_fraction must lie between 0 and 1, not {self.test_fraction}."
             )
+
+    def _check_columns(self) -> None:
+        name = "arrays" if self._target_ else self.name
+        takers = dict.fromkeys(("label", "text", "split"), ("table",)) | {
+            "ignore": ("table", "arrays"),
+            "task": tuple(USERS_OWN),
+        }
+        for key, names in takers.items():
+            if getattr(self, key) is not None and name not in names:
+                raise UserError(f"dataset.{key} is only for dataset={' or '.join(names)}.")
+        if name == "folder" and self.task not in (None, TASK_FOLDERS):
+            raise UserError(f"For dataset=folder, dataset.task must be null or {TASK_FOLDERS}.")
+        if name == "table" and self.backbone:
+            raise UserError("dataset.backbone is for images. For texts, use model=transformer.")
+        if self.max_tokens is not None and self.max_tokens < FEWEST_TOKENS:
+            raise UserError(f"dataset.max_tokens must be null or at least {FEWEST_TOKENS}.")
 
     def _check_sizes(self) -> None:
         if self.pad_to is not None:

@@ -12,6 +12,7 @@ from cl_runner.data.decoding import Decoder
 from cl_runner.data.normalization import LINEAR_RANGE, Normalization, given, measured, padded
 from cl_runner.data.raw import Label
 from cl_runner.data.splits import Split
+from cl_runner.data.text_format import TextFormat
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Dataset:
     train: Split
     load_test: Callable[[], Split]  # a function, so that tuning never reads the test set
     labels: tuple[Label, ...]  # of the classes, as the data have them
+    tasks: tuple[Label, ...]  # those that the data name, if any
     decoder: Decoder
     config: DatasetConfig
 
@@ -33,7 +35,7 @@ class Dataset:
     def normalization(self, first_task: Callable[[], Tensor]) -> Normalization:
         """`first_task` gives that task's training examples, and is called only to measure them."""
         config, x = self.config, self.train.x
-        if not config.normalize:
+        if not config.normalize or isinstance(self.decoder.format, TextFormat):
             return Normalization(torch.zeros(()), torch.ones(()), config.pad_to)
         # A data set's own values are for its pixels, not for their features.
         mean, std = (

@@ -17,21 +17,33 @@ from cl_runner.data.features import LOCAL, Backbone, Pictures, pictures_of, weig
 from cl_runner.data.image_files import Images
 from cl_runner.data.image_format import ImageFormat
 from cl_runner.data.raw import Examples, RawData
+from cl_runner.data.text_format import TextFormat
 from cl_runner.errors import UserError
 
 GIVEN = "The inputs"
 # Fewer examples can all be dark, or all be outliers.
 ENOUGH_TO_TELL_THE_SCALE = 10
+FORMATS = {kind.__name__: kind for kind in (ArrayFormat, ImageFormat, TextFormat)}
 
 
 @dataclass(frozen=True)
 class Decoder:
-    format: ArrayFormat | ImageFormat
+    format: ArrayFormat | ImageFormat | TextFormat
     backbone: Backbone | None
+    columns: tuple[str, ...] = ()  # of a table, that hold the inputs
 
     @classmethod
     def of(cls, raw: RawData, config: DatasetConfig) -> "Decoder":
         x, name, backbone = raw.train[0], config.backbone, None
+        if _are_texts(x):
+            if name or config.mean or config.std or config.pad_to:
+                raise UserError("dataset.backbone, .mean, .std and .pad_to are not for texts.")
+            return cls(TextFormat.of(config), None, raw.columns)
+        if config.tokenizer or config.max_tokens:
+            raise UserError(
+                f"Tokens need texts, and {raw.origin} has none. model=transformer, "
+                "dataset.tokenizer and dataset.max_tokens go with a table's dataset.text."
+            )
         if name:
             if name.startswith(LOCAL):  # a trained model is used from other folders too
                 name = f"{LOCAL}{Path(name.removeprefix(LOCAL)).absolute()}"
@@ -40,7 +52,7 @@ class Decoder:
             return cls(ImageFormat.of(x, 1 if name else config.image_size, config.white), backbone)
         if config.image_size and not name:
             raise UserError(f"dataset.image_size resizes PIL images, but {raw.origin} has arrays.")
-        return cls(ArrayFormat.of(raw.origin, x, config), backbone)
+        return cls(ArrayFormat.of(raw.origin, x, config), backbone, raw.columns)
 
     def decode_part(
         self, origin: Path | str, x: Examples, data_dir: Path, device: torch.device
@@ -52,21 +64,27 @@ class Decoder:
         return self.backbone.cached_features(self._pictures(origin, x), content, data_dir, device)
 
     def decode(self, given: Any, device: torch.device) -> Tensor:
-        """Of one example or many: arrays, PIL images, or the paths of images."""
+        """Of one example or many: arrays, PIL images, paths of images, table rows or texts."""
         x = self._examples(given)
         if self.backbone is None:
             return self._pixels(GIVEN, x)
         return self.backbone.features(self._pictures(GIVEN, x), device)
 
     def state_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"holds_images": isinstance(self.format, ImageFormat)}
+        return asdict(self) | {"kind": type(self.format).__name__}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Decoder":
-        kind = ImageFormat if state["holds_images"] else ArrayFormat
-        return cls(kind(**state["format"]), state["backbone"] and Backbone(**state["backbone"]))
+        backbone = state["backbone"] and Backbone(**state["backbone"])
+        return cls(FORMATS[state["kind"]](**state["format"]), backbone, state["columns"])
 
     def _examples(self, given: Any) -> Examples:
+        if isinstance(self.format, TextFormat) or self.columns:
+            from cl_runner.data.tables import inputs_of_rows  # pandas is slow to import
+
+            given = inputs_of_rows(GIVEN, given, self.columns, isinstance(self.format, TextFormat))
+        if isinstance(self.format, TextFormat):
+            return given
         if isinstance(given, str | Path | Image.Image):
             given = [given]
         if isinstance(given, list | tuple):
@@ -82,11 +100,13 @@ class Decoder:
         is_fraction = x.dtype.kind == "f" and bool((x % 1).any())
         x = checked_inputs(GIVEN, x[None] if x.shape == self.format.shape else x)
         is_other_type = is_fraction if self.format.are_bytes else x.dtype == np.uint8
-        if is_other_type or len(x) >= ENOUGH_TO_TELL_THE_SCALE:
+        if not self.columns and (is_other_type or len(x) >= ENOUGH_TO_TELL_THE_SCALE):
             self.format.require_same_scale(GIVEN, x)
         return x
 
     def _pixels(self, origin: Path | str, x: Examples) -> Tensor:
+        if isinstance(self.format, TextFormat) != _are_texts(x):
+            raise UserError(f"{origin}: of these and the training inputs, only one part is text.")
         if isinstance(x, Images):
             return self._image_format.read(origin, x)
         if isinstance(self.format, ImageFormat):
@@ -100,7 +120,12 @@ class Decoder:
 
     @property
     def _image_format(self) -> ImageFormat:
+        assert not isinstance(self.format, TextFormat)
         return self.format if isinstance(self.format, ImageFormat) else self.format.as_images()
+
+
+def _are_texts(x: Examples) -> bool:
+    return isinstance(x, np.ndarray) and x.dtype == object
 
 
 def _images_from(x: np.ndarray) -> Images:

@@ -11,7 +11,6 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from filelock import FileLock
 from torch import Tensor
@@ -19,7 +18,7 @@ from torchvision import datasets
 from torchvision.datasets.mnist import read_image_file, read_label_file
 from torchvision.datasets.utils import check_integrity
 
-from cl_runner.data.raw import RawData, with_test_part
+from cl_runner.data.raw import Part, RawData, with_test_part
 from cl_runner.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -121,11 +120,11 @@ LAYOUTS: dict[str, _Mnist | _Cifar] = {
 
 
 def read_downloaded(name: str, data_dir: Path) -> RawData:
-    def read(train: bool) -> tuple[np.ndarray, np.ndarray]:
+    def read(train: bool) -> Part:
         x, y = _read_or_download(name, data_dir, train)
-        return x.numpy(), y.numpy()
+        return Part(x.numpy(), y.numpy())
 
-    return with_test_part(data_dir, *read(train=True), lambda: read(train=False))
+    return with_test_part(data_dir, read(train=True), lambda: read(train=False))
 
 
 def _read_or_download(name: str, data_dir: Path, train: bool) -> tuple[Tensor, Tensor]:

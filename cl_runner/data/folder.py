@@ -2,19 +2,20 @@
 
 import logging
 import os
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from cl_runner.data.digests import file_digest, text_digest
 from cl_runner.data.image_files import Images
 from cl_runner.data.raw import (
-    PART_NAMES,
+    Part,
     RawData,
     listing,
+    named_like_parts,
     with_held_out_part,
     with_test_part,
 )
@@ -50,14 +51,33 @@ class FolderLayout:
 def read_folder(root: Path, test_fraction: float) -> RawData:
     """Lists the images, and decodes none."""
     layout = layout_of(root)
-    files, labels = _labelled_files(layout.train)
+    train = _labelled_files(layout.train)
     if layout.unused:
         log.warning("%s: these folders are not used: %s.", root, _names(layout.unused))
     if (test := layout.test) is None:
-        return with_held_out_part(root, files, labels, test_fraction)
+        return with_held_out_part(root, train, test_fraction)
     log.info("Training on %s and testing on %s.", layout.train, test)
-    read_test = _annotated_files if is_annotated(test) else _labelled_files
-    return with_test_part(root, files, labels, lambda: read_test(test))
+    return with_test_part(root, train, lambda: _test_files(test))
+
+
+def read_task_folders(root: Path, test_fraction: float) -> RawData:
+    """A folder for each task, above or below the train and test folders."""
+    top = layout_of(root)
+    layouts = {folder.name: layout_of(folder) for folder in subfolders(top.train)}
+    tests = {name: layout.test for name, layout in layouts.items() if layout.test}
+    if top.test:
+        tests = {folder.name: folder for folder in subfolders(top.test)}
+    if not layouts or not all(subfolders(layout.train) for layout in layouts.values()):
+        raise UserError(
+            f"{root} needs a folder for each task: TASK/CLASS/IMAGE, TASK/train/CLASS/IMAGE or "
+            "train/TASK/CLASS/IMAGE, with test folders beside any train folders."
+        )
+    train = _joined({name: _labelled_files(layout.train) for name, layout in layouts.items()})
+    if not tests:
+        return with_held_out_part(root, train, test_fraction)
+    if missing := sorted(layouts.keys() - tests.keys()):
+        raise UserError(f"{root}: some tasks have a test folder, but not {listing(missing)}.")
+    return with_test_part(root, train, lambda: _joined({n: _test_files(tests[n]) for n in tests}))
 
 
 def folder_digest(root: Path) -> str:
@@ -92,11 +112,7 @@ def layout_of(root: Path) -> FolderLayout:
 
 
 def part_folders(root: Path) -> dict[str, list[Path]]:
-    """The folders whose names could mean the training, the test or the validation part."""
-    return {
-        part: [f for f in subfolders(root) if set(re.split("[^a-z]+", f.name.lower())) & {*names}]
-        for part, names in PART_NAMES.items()
-    }
+    return named_like_parts(subfolders(root))
 
 
 def is_annotated(folder: Path) -> bool:
@@ -125,16 +141,25 @@ def _inner_names(folder: Path) -> set[str]:
     return {each.name for each in subfolders(folder)}
 
 
-def _annotated_files(folder: Path) -> tuple[Images, np.ndarray]:
+def _joined(tasks: dict[str, Part]) -> Part:
+    images = [item for part in tasks.values() for item in cast(Images, part.x).items]
+    labels = [part.labels for part in tasks.values()]
+    names = np.repeat(list(tasks), [len(each) for each in labels])
+    return Part(Images(tuple(images)), np.concatenate(labels), names)
+
+
+def _test_files(folder: Path) -> Part:
+    if not is_annotated(folder):
+        return _labelled_files(folder)
     lines = (folder / ANNOTATIONS).read_text("utf-8-sig", "replace").splitlines()
     classes = {words[0]: words[1] for words in map(str.split, lines) if len(words) > 1}
     images = walk(folder)[0]
     if missing := [path.name for path in images if path.name not in classes]:
         raise UserError(f"{folder / ANNOTATIONS} gives no class for {listing(missing, limit=3)}.")
-    return Images(tuple(images)), np.array([classes[path.name] for path in images])
+    return Part(Images(tuple(images)), np.array([classes[path.name] for path in images]))
 
 
-def _labelled_files(folder: Path) -> tuple[Images, np.ndarray]:
+def _labelled_files(folder: Path) -> Part:
     classes = subfolders(folder)
     if not classes:
         raise UserError(f"{folder} has no class folders. {LAYOUT}")
@@ -142,7 +167,8 @@ def _labelled_files(folder: Path) -> tuple[Images, np.ndarray]:
     if len(inner_names) == 1 and len(shared := inner_names.pop()) > 1:
         raise UserError(
             f"{folder}: every folder in it ({listing(c.name for c in classes)}) holds the folders "
-            f"{listing(shared)}, so it is unclear which are the classes. {LAYOUT}"
+            f"{listing(shared)}, so it is unclear which are the classes. {LAYOUT} "
+            "If the outer folders are tasks, use scenario=domain_il."
         )
     images, others = walk(folder)
     skipped = others + [path for path in images if path.parent == folder]
@@ -158,7 +184,7 @@ def _labelled_files(folder: Path) -> tuple[Images, np.ndarray]:
             "%s: skipped what is not an image in a class folder: %s.",
             *(folder, listing((str(path.relative_to(folder)) for path in skipped), limit=3)),
         )
-    return Images(tuple(images)), np.array(labels)
+    return Part(Images(tuple(images)), np.array(labels))
 
 
 def _is_visible(name: str) -> bool:

@@ -12,8 +12,8 @@ from cl_runner.data.arrays import read_arrays
 from cl_runner.data.config import SAMPLE, USERS_OWN, DatasetConfig
 from cl_runner.data.dataset import Dataset
 from cl_runner.data.decoding import Decoder
-from cl_runner.data.folder import read_folder
-from cl_runner.data.raw import RawData
+from cl_runner.data.folder import read_folder, read_task_folders
+from cl_runner.data.raw import TABLE_SUFFIXES, RawData
 from cl_runner.data.splits import Split
 from cl_runner.errors import UserError
 
@@ -26,16 +26,16 @@ def load_dataset(
     """The data set as CPU tensors. `device` only runs the backbone, if there is one."""
     raw = raw or _read(config, data_dir)
     decoder, origin, read_test = Decoder.of(raw, config), raw.origin, raw.load_test
-    train = Split(decoder.decode_part(origin, raw.train[0], data_dir, device), raw.train[1])
+    train = Split(decoder.decode_part(origin, raw.train[0], data_dir, device), *raw.train[1:])
     _check_padding(config.pad_to, train.x)
 
     def load_test() -> Split:
-        (x, y), where = read_test(), f"{origin}, the test inputs"
+        (x, y, tasks), where = read_test(), f"{origin}, the test inputs"
         if isinstance(x, np.ndarray) and isinstance(decoder.format, ArrayFormat):
             decoder.format.require_same_scale(where, x)
-        return Split(decoder.decode_part(where, x, data_dir, device), y)
+        return Split(decoder.decode_part(where, x, data_dir, device), y, tasks)
 
-    return Dataset(train, load_test, raw.labels, decoder, config)
+    return Dataset(train, load_test, raw.labels, raw.tasks, decoder, config)
 
 
 def images_name(config: DatasetConfig) -> str:
@@ -49,11 +49,13 @@ def users_path(config: DatasetConfig, data_dir: Path) -> Path | None:
     path = Path(config.path).expanduser()
     if not path.exists():
         raise UserError(f"dataset.path: {path.absolute()} does not exist.")
-    fitting_name = "folder" if path.is_dir() else "arrays"
-    if config.name != fitting_name:
+    is_table = path.suffix.lower() in TABLE_SUFFIXES
+    fitting_name = "folder" if path.is_dir() else "table" if is_table else "arrays"
+    if config.name != fitting_name and not (config.name == "table" and path.is_dir()):
+        is_known = fitting_name != "arrays" or path.suffix.lower() in (".npz", ".pt", ".pth")
         raise UserError(
-            f"dataset={config.name} needs {USERS_OWN[config.name]}, but dataset.path={path} is a "
-            f"{'folder' if path.is_dir() else 'file'}. Did you mean dataset={fitting_name}?"
+            f"dataset={config.name} needs {USERS_OWN[config.name]}, which {path} is not."
+            + f" Did you mean dataset={fitting_name}?" * is_known
         )
     return path
 
@@ -65,8 +67,12 @@ def _read(config: DatasetConfig, data_dir: Path) -> RawData:
 
         return read_downloaded(images_name(config), data_dir)
     if config.name == "folder":
-        return read_folder(path, config.test_fraction)
-    return read_arrays(open_arrays(path), config.test_fraction)
+        return (read_task_folders if config.task else read_folder)(path, config.test_fraction)
+    if config.name == "table":
+        from cl_runner.data.tables import read_table  # and so is pandas
+
+        return read_table(path, config)
+    return read_arrays(open_arrays(path), config)
 
 
 def _check_padding(pad_to: int | None, x: Tensor) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from cl_runner.data.array_files import open_arrays
-from cl_runner.data.arrays import count_labels, training_inputs
+from cl_runner.data.arrays import count_labels, names_tasks, training_inputs
 from cl_runner.data.config import DOWNLOADED, DatasetConfig
 from cl_runner.data.digests import file_digest, text_digest
 from cl_runner.data.folder import (
@@ -22,9 +22,10 @@ from cl_runner.data.folder import (
 from cl_runner.data.image_files import header_of
 from cl_runner.data.image_format import sensor_white
 from cl_runner.data.loading import images_name, users_path
+from cl_runner.data.raw import table_paths
 from cl_runner.errors import UserError
 
-# Raise this with any change to how the images below are read.
+# Raise this with any change to how tables, or the images below, are read.
 READING_VERSION = "2"
 
 
@@ -33,6 +34,9 @@ def fingerprint(config: DatasetConfig, data_dir: Path) -> str | None:
     path = users_path(config, data_dir)
     if path is None:
         return None
+    if config.name == "table":
+        digests = [f"{part} {file_digest(file)}" for part, file in table_paths(path).items()]
+        return text_digest(" ".join(digests))[:16]
     return (folder_digest(path) if config.name == "folder" else file_digest(path))[:16]
 
 
@@ -50,9 +54,12 @@ def reading_fingerprint(config: DatasetConfig, data_dir: Path, content: str | No
     path = users_path(config, data_dir)
     if path is None:
         return None
+    if config.name == "table" or config.task is not None:
+        return READING_VERSION
     if config.name != "folder":
         is_unscaled = not config.normalize and not config.backbone
-        return READING_VERSION if is_unscaled and _fills_part_of_16_bits(path, content) else None
+        is_dimmed = is_unscaled and _fills_part_of_16_bits(path, content)
+        return READING_VERSION if is_dimmed or _names_tasks(path, content) else None
     test = layout_of(path).test
     if test is not None and is_annotated(test):
         return text_digest(READING_VERSION + file_digest(test / ANNOTATIONS))[:16]
@@ -62,6 +69,11 @@ def reading_fingerprint(config: DatasetConfig, data_dir: Path, content: str | No
 @cache
 def _count_in_file(path: Path, content: str) -> int:
     return count_labels(open_arrays(path))
+
+
+@cache
+def _names_tasks(path: Path, content: str) -> bool:
+    return names_tasks(open_arrays(path))
 
 
 @cache

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor
 
 from cl_runner.data.image_files import Images
-from cl_runner.data.splits import stratified_split
+from cl_runner.data.splits import strata_of, stratified_split
 from cl_runner.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -25,54 +26,51 @@ PART_NAMES = {
 }
 # Not the run's seed: every run must be tested on the same examples.
 HOLD_OUT_SEED = 0
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq")
 
 Label = int | str
-Examples = np.ndarray | Images
-Labelled = tuple[Examples, Tensor]
+Examples = np.ndarray | Images  # an array of objects holds texts
+Labelled = tuple[Examples, Tensor, Tensor | None]
+
+
+class Part(NamedTuple):
+    """The training or the test data, with the user's own names for classes and tasks."""
+
+    x: Examples
+    labels: np.ndarray
+    tasks: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
 class RawData:
-    """Examples as the user has them, and their indices into `labels`."""
+    """Examples as the user has them, and their indices into `labels` and `tasks`."""
 
     origin: Path | str  # for messages
     train: Labelled
     load_test: Callable[[], Labelled]
     labels: tuple[Label, ...]
+    tasks: tuple[Label, ...]
+    columns: tuple[str, ...] = ()  # of a table, that hold the inputs
 
 
-def with_test_part(
-    origin: Path | str,
-    x: Examples,
-    labels: np.ndarray,
-    read_test: Callable[[], tuple[Examples, np.ndarray]],
-) -> RawData:
+def with_test_part(origin: Path | str, train: Part, read_test: Callable[[], Part]) -> RawData:
     """Data whose classes are the distinct training labels."""
-    classes = _classes(origin, labels)
-    names = tuple(map(str, classes))
+    labels, tasks = _classes(origin, train.labels), _distinct(train.tasks)
 
     def load_test() -> Labelled:
-        test_x, test_labels = read_test()
-        if unknown := set(map(str, test_labels.tolist())) - set(names):
-            raise UserError(
-                f"{origin}: these classes have test data but no training data: "
-                f"{listing(sorted(unknown))}. The training classes are {listing(names)}."
-            )
-        test_y = _indices(test_labels, names)
-        _warn_of_untested(origin, test_y, names)
-        return test_x, test_y
+        test = _numbered(origin, read_test(), labels, tasks)
+        _warn_of_untested(origin, test[1], labels)
+        return test
 
-    return RawData(origin, (x, _indices(labels, names)), load_test, classes)
+    return RawData(origin, _numbered(origin, train, labels, tasks), load_test, labels, tasks)
 
 
-def with_held_out_part(
-    origin: Path | str, x: Examples, labels: np.ndarray, fraction: float
-) -> RawData:
-    """Data that are tested on a fixed `fraction` of each class."""
-    classes = _classes(origin, labels)
-    names = tuple(map(str, classes))
-    y = _indices(labels, names)
-    kept, held = stratified_split(y, fraction, torch.Generator().manual_seed(HOLD_OUT_SEED))
+def with_held_out_part(origin: Path | str, data: Part, fraction: float) -> RawData:
+    """Data that are tested on a fixed `fraction` of each class, in each task."""
+    labels, tasks = _classes(origin, data.labels), _distinct(data.tasks)
+    x, y, task = _numbered(origin, data, labels, tasks)
+    generator = torch.Generator().manual_seed(HOLD_OUT_SEED)
+    kept, held = stratified_split(strata_of(y, task), fraction, generator)
     if len(held) == 0:
         raise UserError(f"{origin} has no test part, and only one example of each class.")
     log.warning(
@@ -80,9 +78,32 @@ def with_held_out_part(
         "(dataset.test_fraction=%g).",
         *(origin, len(held), len(y), fraction),
     )
-    _warn_of_untested(origin, y[held], names)
-    test = x[held.numpy()], y[held]
-    return RawData(origin, (x[kept.numpy()], y[kept]), lambda: test, classes)
+    _warn_of_untested(origin, y[held], labels)
+    train, test = ((x[r.numpy()], y[r], None if task is None else task[r]) for r in (kept, held))
+    return RawData(origin, train, lambda: test, labels, tasks)
+
+
+def named_like_parts(paths: list[Path]) -> dict[str, list[Path]]:
+    """Those whose names could mean the training, the test or the validation part."""
+    return {
+        part: [p for p in paths if set(re.split("[^a-z]+", p.name.lower())) & {*names}]
+        for part, names in PART_NAMES.items()
+    }
+
+
+def table_paths(path: Path) -> dict[str, Path]:
+    """A table, or a folder's training table and the one to test on."""
+    if not path.is_dir():
+        return {"train": path}
+    tables = [p for p in sorted(path.glob("[!.~]*")) if p.suffix.lower() in TABLE_SUFFIXES]
+    found = named_like_parts(tables)
+    found.pop("val" if found["test"] else "test")
+    if not found["train"] or any(len(files) > 1 for files in found.values()):
+        raise UserError(
+            f"{path} must hold one table named like train.csv, and at most one like test.csv. "
+            f"It has {listing(table.name for table in tables) or 'none'}."
+        )
+    return {part: files[0] for part, files in found.items() if files}
 
 
 def require_memory(origin: Path | str, size: int, advice: str) -> None:
@@ -101,20 +122,37 @@ def listing(names: Iterable[str], limit: int = 10) -> str:
     return ", ".join(names[:limit]) + rest
 
 
-def _classes(origin: Path | str, labels: np.ndarray) -> tuple[Label, ...]:
-    names = np.unique(labels).tolist()
-    if len(names) < 2:
-        raise UserError(f"{origin} has one class only ({names[0]}); at least two are needed.")
+def _distinct(values: np.ndarray | None) -> tuple[Label, ...]:
+    names = [] if values is None else np.unique(values).tolist()
     are_numbers = all(re.fullmatch(r"[-+]?\d+(\.\d+)?", str(name)) for name in names)
     return tuple(sorted(names, key=float) if are_numbers else names)
 
 
-def _indices(labels: np.ndarray, names: tuple[str, ...]) -> Tensor:
-    index = {name: i for i, name in enumerate(names)}
-    return torch.tensor([index[str(label)] for label in labels.tolist()])
+def _classes(origin: Path | str, labels: np.ndarray) -> tuple[Label, ...]:
+    if len(names := _distinct(labels)) < 2:
+        raise UserError(f"{origin} has one class only ({names[0]}); at least two are needed.")
+    return names
 
 
-def _warn_of_untested(origin: Path | str, test_y: Tensor, names: tuple[str, ...]) -> None:
+def _numbered(
+    origin: Path | str, part: Part, labels: tuple[Label, ...], tasks: tuple[Label, ...]
+) -> Labelled:
+    def indices(values: np.ndarray, known: tuple[Label, ...], what: str) -> Tensor:
+        index, names = {str(name): i for i, name in enumerate(known)}, [*map(str, values.tolist())]
+        if unknown := set(names) - index.keys():
+            raise UserError(
+                f"{origin}: these {what} have test data but no training data: "
+                f"{listing(sorted(unknown))}. The training {what} are {listing(index) or 'none'}."
+            )
+        return torch.tensor([index[name] for name in names])
+
+    if tasks and part.tasks is None:
+        raise UserError(f"{origin} names the tasks of its training data, but not of its test data.")
+    task = None if part.tasks is None else indices(part.tasks, tasks, "tasks")
+    return part.x, indices(part.labels, labels, "classes"), task
+
+
+def _warn_of_untested(origin: Path | str, test_y: Tensor, labels: tuple[Label, ...]) -> None:
     tested = set(test_y.tolist())
-    if untested := [name for i, name in enumerate(names) if i not in tested]:
+    if untested := [str(name) for i, name in enumerate(labels) if i not in tested]:
         log.warning("%s: these classes have no test data: %s.", origin, listing(untested))

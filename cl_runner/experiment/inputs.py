@@ -13,15 +13,17 @@ import torch
 from cl_runner.basics.seeds import Seeds
 from cl_runner.data import Dataset, DatasetConfig, fingerprint, load_dataset
 from cl_runner.data.array_files import ArraysInMemory
-from cl_runner.data.arrays import count_labels, read_arrays
+from cl_runner.data.arrays import read_arrays
+from cl_runner.data.config import TASK_FOLDERS
+from cl_runner.data.digests import text_digest
 from cl_runner.data.features import downloaded_digest, weights_digest
 from cl_runner.data.outline import count_classes, reading_fingerprint
 from cl_runner.data.own_function import content_digest, produced_arrays
+from cl_runner.data.text_format import load_tokenizer
 from cl_runner.errors import UserError
 from cl_runner.experiment.parts import construct
 from cl_runner.experiment.settings import Settings
-from cl_runner.scenarios import Scenario, Source, TaskIncremental
-from cl_runner.scenarios.split import reaches_a_lone_class
+from cl_runner.scenarios import DomainIncremental, Scenario, Source, TaskIncremental
 
 DATASET_KEYS = {field.name for field in fields(DatasetConfig)}
 
@@ -32,16 +34,19 @@ def scenario_of(settings: Settings, device: torch.device) -> Scenario:
 
 
 def dataset_of(settings: Settings, device: torch.device) -> Dataset:
-    versions = [settings.fingerprints.get(key) for key in ("dataset", "reading", "backbone")]
-    return _cached_dataset(json.dumps(settings.dataset), settings.data_dir, device, *versions)
+    keys = ("dataset", "reading", "backbone", "tokenizer")
+    section = json.dumps(_dataset_section(vars(settings)))
+    return _cached_dataset(
+        section, settings.data_dir, device, *map(settings.fingerprints.get, keys)
+    )
 
 
 def input_fingerprints(config: Mapping[str, Any]) -> dict[str, str | None]:
     """What decides a run's data and is in none of its settings."""
-    data, data_dir = _dataset_config(config["dataset"]), Path(config["data_dir"])
+    data, data_dir = _dataset_config(_dataset_section(config)), Path(config["data_dir"])
     content: str | None
     if data._target_:
-        content, reading = _outline_of_function(_call(config["dataset"]))[0], None
+        content, reading = _digest_of_function(_call(config["dataset"])), None
     else:
         content = fingerprint(data, data_dir)
         reading = reading_fingerprint(data, data_dir, content)
@@ -49,14 +54,29 @@ def input_fingerprints(config: Mapping[str, Any]) -> dict[str, str | None]:
         "dataset": content,
         "reading": reading,
         "backbone": weights_digest(data.backbone) if data.backbone else None,
+        "tokenizer": data.tokenizer and text_digest(load_tokenizer(data.tokenizer)[0])[:16],
         "last_task": "merged" if _merges_last_task(config) else None,
     }
 
 
 def forget_inputs() -> None:
     """Call it before each plan: no file's status tells whether a function or a hub has new data."""
-    _outline_of_function.cache_clear()
+    _digest_of_function.cache_clear()
     downloaded_digest.cache_clear()
+    load_tokenizer.cache_clear()
+
+
+def _dataset_section(config: Mapping[str, Any]) -> dict[str, Any]:
+    """With what follows from the model and the scenario."""
+    section, scenario = dict(config["dataset"]), config["scenario"]
+    if config["model"]["name"] == "transformer":
+        section["tokenizer"] = section.get("tokenizer") or config["model"]["checkpoint"]
+    is_by_domain = issubclass(pkgutil.resolve_name(scenario["_target_"]), DomainIncremental)
+    if section["name"] == "folder" and (
+        is_by_domain or scenario.get("classes_per_task", 0) is None
+    ):
+        section["task"] = TASK_FOLDERS
+    return section
 
 
 def _merges_last_task(config: Mapping[str, Any]) -> bool:
@@ -64,13 +84,14 @@ def _merges_last_task(config: Mapping[str, Any]) -> bool:
     scenario, data = config["scenario"], _dataset_config(config["dataset"])
     if pkgutil.resolve_name(scenario["_target_"]) is not TaskIncremental:
         return False
+    size, num_tasks = scenario["classes_per_task"], scenario["num_tasks"]
+    if not isinstance(size, int) or data.name == "table" or data._target_:
+        return False
     if isinstance(scenario["class_order"], list):
         count = len(scenario["class_order"])
-    elif data._target_:
-        count = _outline_of_function(_call(config["dataset"]))[1]
     else:
         count = count_classes(data, Path(config["data_dir"]))
-    return reaches_a_lone_class(count, scenario["classes_per_task"], scenario["num_tasks"])
+    return count % size == 1 and (num_tasks is None or num_tasks * size >= count)
 
 
 def _dataset_config(section: Mapping[str, Any]) -> DatasetConfig:
@@ -89,9 +110,8 @@ def _produced(call: str) -> ArraysInMemory:
 
 
 @cache
-def _outline_of_function(call: str) -> tuple[str, int]:
-    arrays = _produced(call)
-    return content_digest(arrays), count_labels(arrays)
+def _digest_of_function(call: str) -> str:
+    return content_digest(_produced(call))
 
 
 @lru_cache(maxsize=1)  # the jobs of a sweep share a process
@@ -107,5 +127,5 @@ def _cached_dataset(
                 f"{config._target_} returned other data when it was called again. Give its random "
                 "generators a fixed seed."
             )
-        raw = read_arrays(arrays, config.test_fraction)
+        raw = read_arrays(arrays, config)
     return load_dataset(config, Path(data_dir), device, raw)

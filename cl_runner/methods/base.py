@@ -49,7 +49,10 @@ class Method:
     Every attribute is saved in checkpoints. Outside `fit`, all modules are in evaluation mode.
     """
 
-    scenarios: ClassVar[tuple[str, ...]] = ("task_il", "permuted", "class_il", "online")
+    scenarios: ClassVar[tuple[str, ...]] = (
+        *("task_il", "class_il", "online"),
+        *("permuted", "rotated", "domain_il"),
+    )
     stores_raw_data: ClassVar[bool] = False
 
     # What `predict` reads besides the model, to be saved with the weights. A `predict` that

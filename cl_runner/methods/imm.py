@@ -30,7 +30,7 @@ COPIES_OF_THE_WEIGHTS = 9
 
 
 class IMM(Method):
-    scenarios = ("class_il", "task_il", "permuted")
+    scenarios = ("class_il", "task_il", "permuted", "rotated", "domain_il")
     static_step = True
     caches_stem = True
 

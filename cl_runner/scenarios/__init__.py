@@ -1,9 +1,19 @@
 """Tasks from a data set. This package alone knows about label maps, heads and masks."""
 
 from cl_runner.scenarios.codec import Codec
-from cl_runner.scenarios.permuted import Permuted
+from cl_runner.scenarios.domains import DomainIncremental, Permuted, Rotated
 from cl_runner.scenarios.scenario import Scenario, Source
 from cl_runner.scenarios.split import ClassIncremental, TaskIncremental
 from cl_runner.scenarios.task import Task
 
-__all__ = ["ClassIncremental", "Codec", "Permuted", "Scenario", "Source", "Task", "TaskIncremental"]
+__all__ = [
+    "ClassIncremental",
+    "Codec",
+    "DomainIncremental",
+    "Permuted",
+    "Rotated",
+    "Scenario",
+    "Source",
+    "Task",
+    "TaskIncremental",
+]

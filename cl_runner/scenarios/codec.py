@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cl_runner.data import Label
 from cl_runner.data.decoding import Decoder
-from cl_runner.data.normalization import Normalization
+from cl_runner.data.normalization import Normalization, scaled
 
 CPU = torch.device("cpu")
 
@@ -21,16 +21,20 @@ class Codec:
     outputs: list[Label]  # the label of each of the model's outputs
     competing: list[tuple[int, int]]  # each task's first output, and its last plus one, at the end
     head_per_task: bool
-    permutations: list[Tensor | None]  # of each task's inputs
+    permutations: list[Tensor | None] | None = None  # of each task's inputs
+    angles: list[float] | None = None  # of each task's images
 
     def inputs(self, raw: Any, task: int | None = None, device: torch.device = CPU) -> Tensor:
-        """A batch of model inputs from one example or many: arrays, PIL images or image paths.
+        """A batch of model inputs from one example or many: arrays, images, table rows or texts.
 
-        `task` matters only where the scenario permutes the inputs. A scenario's own `transform`
-        is not applied: `raw` is taken to come from the task's domain already.
+        `task` matters only where the scenario permutes or rotates. A user's own `transform` is
+        not applied: `raw` is taken to come from the task's domain already.
         """
-        x = self.normalization(self.decoder.decode(raw, device).to(device))
-        return permute(x, None if task is None else self.permutations[task])
+        x = self.decoder.decode(raw, device)
+        if task is not None and self.angles:
+            x = rotate(scaled(x), self.angles[task])
+        x = self.normalization(x.to(device))
+        return permute(x, self.permutations[task]) if task is not None and self.permutations else x
 
     def state_dict(self) -> dict[str, Any]:
         """Tensors and plain values only."""
@@ -43,6 +47,13 @@ class Codec:
             "normalization": Normalization(**state["normalization"]),
         }
         return cls(**state | parts)
+
+
+def rotate(x: Tensor, degrees: float) -> Tensor:
+    """Anticlockwise about the centre. The corners become black."""
+    from torchvision.transforms import InterpolationMode, v2  # slow to import
+
+    return v2.functional.rotate(x, degrees, InterpolationMode.BILINEAR)
 
 
 def permute(x: Tensor, order: Tensor | None) -> Tensor:

@@ -13,11 +13,14 @@ from cl_runner.basics.seeds import Seeds, seeded_apart
 from cl_runner.data import Dataset, Label, Split, stratified_split
 from cl_runner.data.normalization import Normalization, scaled
 from cl_runner.data.raw import listing
+from cl_runner.data.splits import strata_of
 from cl_runner.errors import UserError
 from cl_runner.scenarios.codec import Codec
 from cl_runner.scenarios.task import MASKED, Task
 
 VALIDATION_FRACTION = 0.1
+
+Order = Literal["natural", "shuffled"] | list[int | str]
 
 
 @dataclass(frozen=True)
@@ -33,15 +36,34 @@ class Source:
     def labels(self) -> list[Label]:
         return list(self.dataset.labels)
 
-    def class_indices(self, where: str, labels: Sequence[Label]) -> list[int]:
-        """3 and "3" are one class, since a config file cannot tell which the data have."""
-        known, names = [str(label) for label in self.labels], [str(label) for label in labels]
-        for name in names:
-            if name not in known:
-                raise UserError(f"{where} names {name}, but the classes are {listing(known, 12)}.")
-            if names.count(name) > 1:
-                raise UserError(f"{where} names {name} more than once.")
-        return [known.index(name) for name in names]
+    @property
+    def tasks(self) -> list[Label]:
+        """Those that the data name, if any."""
+        return list(self.dataset.tasks)
+
+    def labels_of(self, task: Label) -> list[Label]:
+        train = self.dataset.train
+        classes = train.y[train.in_task(self.tasks.index(task))].unique()
+        return [self.dataset.labels[each] for each in classes]
+
+    def ordered(self, where: str, order: Order, names: list[Label], what: str) -> list[Label]:
+        if order == "natural":
+            return names
+        if order == "shuffled":
+            shuffled = torch.randperm(len(names), generator=self.seeds.generator(what))
+            return [names[each] for each in shuffled]
+        return [names[each] for each in _positions(where, order, names, what)]
+
+    def ordered_tasks(self, where: str, order: Order, count: int | None) -> list[Label]:
+        if not self.tasks:
+            raise UserError(
+                "This scenario takes its tasks from the data, and these name none. Give a column "
+                "or an array as dataset.task, or a folder for each task above the class folders."
+            )
+        tasks = self.ordered(where, order, self.tasks, "tasks")
+        if (count or 0) > len(tasks):
+            raise UserError(f"scenario.num_tasks={count} is more than the {len(tasks)} tasks.")
+        return tasks[:count]
 
 
 class Scenario:
@@ -50,6 +72,8 @@ class Scenario:
     task_il: every task has a head of its own, and is known at test time.
     class_il: every task brings new classes, and all classes seen so far compete.
     domain_il: all tasks have the same classes and one head, and differ by `transform`.
+
+    Where the data name tasks, `tasks` says from which of them each task takes its examples.
     """
 
     kind: ClassVar[Literal["task_il", "class_il", "domain_il"]] = "class_il"
@@ -59,11 +83,22 @@ class Scenario:
         source: Source,
         classes: Sequence[Sequence[Label]],
         train_per_class: int | None = None,
+        tasks: Sequence[Label] | None = None,
     ) -> None:
+        if source.tasks and tasks is None:
+            raise UserError(
+                f"The data name tasks ({listing(map(str, source.tasks), 5)}), which this scenario "
+                "would pass over. Follow them with scenario=domain_il, or with task_il or class_il "
+                "and scenario.classes_per_task=null. Or name their column or array in "
+                "dataset.ignore=[task]."
+            )
+        if tasks is not None and len(tasks) != len(classes):
+            raise UserError(f"{type(self).__name__} needs one list of classes for each task.")
+        self._tasks = tasks and _positions("The scenario", tasks, source.tasks, "tasks")
         self.source, self.num_tasks = source, len(classes)
         self.head_per_task = self.kind == "task_il"
         self._classes = [
-            source.class_indices(f"Task {index + 1} of the scenario", labels)
+            _positions(f"Task {index + 1} of the scenario", labels, source.labels, "classes")
             for index, labels in enumerate(classes)
         ]
         self._check_classes()
@@ -75,15 +110,14 @@ class Scenario:
             self._outputs = list(map(range, stops[:-1], stops[1:]))
         self.num_outputs = self._outputs[-1].stop
 
-        y = source.dataset.train.y
-        rows, self._held_out = torch.arange(len(y)), torch.arange(0)
+        train = source.dataset.train
+        rows, self._held_out = torch.arange(len(train)), torch.arange(0)
         if source.tune:
             generator = source.seeds.generator("validation")
-            rows, self._held_out = stratified_split(y, VALIDATION_FRACTION, generator)
-        rows = rows[torch.randperm(len(rows), generator=source.seeds.generator("subset"))]
-        self._rows_by_class = [
-            rows[y[rows] == each][:train_per_class] for each in range(source.dataset.num_classes)
-        ]
+            strata = strata_of(train.y, train.tasks)
+            rows, self._held_out = stratified_split(strata, VALIDATION_FRACTION, generator)
+        self._shuffled = rows[torch.randperm(len(rows), generator=source.seeds.generator("subset"))]
+        self._train_per_class = train_per_class
         self._evaluation_data: dict[int, tuple[Tensor, Tensor]] = {}
 
     def transform(self, x: Tensor, index: int) -> Tensor:
@@ -112,14 +146,22 @@ class Scenario:
         )
 
     def evaluation_data(self, index: int) -> tuple[Tensor, Tensor]:
-        if index not in self._evaluation_data:
-            rows = torch.isin(self.evaluation_split.y, torch.tensor(self._classes[index]))
-            if not rows.any():
-                names = listing(map(str, self._labels(index)))
-                raise UserError(f"Task {index + 1} ({names}) has no examples to score.")
-            split = self.evaluation_split.take(rows)
-            self._evaluation_data[index] = self._on_device(split, index, "evaluation")
-        return self._evaluation_data[index]
+        if index in self._evaluation_data:
+            return self._evaluation_data[index]
+        split, names = self.evaluation_split, listing(map(str, self._labels(index)))
+        rows = torch.isin(split.y, torch.tensor(self._classes[index]))
+        if self._tasks:
+            is_known, rows = rows, split.in_task(self._tasks[index])
+            names = str(self.source.tasks[self._tasks[index]])
+            if not is_known[rows].all():
+                raise UserError(f"Task {index + 1} ({names}) is tested on a class that it lacks.")
+        if not rows.any():
+            raise UserError(f"Task {index + 1} ({names}) has no examples to score.")
+        data = self._on_device(split.take(rows), index, "evaluation")
+        # Where every task has all examples, keeping each would hold the test set many times.
+        if index == 0 or self._tasks or self.kind != "domain_il":
+            self._evaluation_data[index] = data
+        return data
 
     def competing_outputs(self, index: int, after: int) -> slice:
         """Where the prediction is looked for on task `index`, once task `after` is learned."""
@@ -145,15 +187,15 @@ class Scenario:
         classes = [self._labels(index) for index in tasks]
         competing = [self.competing_outputs(index, tasks[-1]) for index in tasks]
         heads = classes[:1] if self.kind == "domain_il" else classes
-        return Codec(
+        codec = Codec(
             decoder=self.source.dataset.decoder,
             normalization=self.normalization,
             classes=classes,
             outputs=[label for labels in heads for label in labels],
             competing=[(each.start, each.stop) for each in competing],
             head_per_task=self.head_per_task,
-            permutations=self._permutations(),
         )
+        return self._completed(codec)
 
     def _check_classes(self) -> None:
         name, tasks = type(self).__name__, self._classes
@@ -179,15 +221,20 @@ class Scenario:
         head = torch.repeat_interleave(torch.tensor([len(each) for each in self._outputs]))
         return head[:, None] == head
 
-    def _permutations(self) -> list[Tensor | None]:
-        return [None] * self.num_tasks
+    def _completed(self, codec: Codec) -> Codec:
+        """With what this scenario does to the inputs."""
+        return codec
 
     def _labels(self, index: int) -> list[Label]:
         return [self.source.dataset.labels[each] for each in self._classes[index]]
 
     def _rows(self, index: int) -> Tensor:
+        train, rows = self.source.dataset.train, self._shuffled
+        if self._tasks:
+            rows = rows[train.in_task(self._tasks[index])[rows]]
+        y = train.y[rows]
+        classes = [rows[y == each][: self._train_per_class] for each in self._classes[index]]
         with seeded_apart(self.source.seeds, "select", index):
-            classes = [self._rows_by_class[each].clone() for each in self._classes[index]]
             rows = torch.cat([self.select(each, index) for each in classes])
         if len(rows) == 0:
             raise UserError(f"{type(self).__name__}.select leaves task {index + 1} no examples.")
@@ -211,3 +258,14 @@ class Scenario:
         output_of_class[self._classes[index]] = torch.arange(outputs.start, outputs.stop)
         x = self._transformed(split.x, index, part).to(device)
         return self.normalization(x), output_of_class[split.y].to(device)
+
+
+def _positions(where: str, names: Sequence[Label], among: Sequence[Label], what: str) -> list[int]:
+    """3 and "3" are one, since a config file cannot tell which the data have."""
+    known, wanted = [str(each) for each in among], [str(each) for each in names]
+    for name in wanted:
+        if name not in known:
+            raise UserError(f"{where} names {name}, but the {what} are {listing(known, 12)}.")
+        if wanted.count(name) > 1:
+            raise UserError(f"{where} names {name} more than once.")
+    return [known.index(name) for name in wanted]

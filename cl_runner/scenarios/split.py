@@ -8,9 +8,10 @@ from torch import Tensor
 from cl_runner.basics.ranges import Count
 from cl_runner.data import Label
 from cl_runner.errors import UserError
-from cl_runner.scenarios.scenario import Scenario, Source
+from cl_runner.scenarios.scenario import Order, Scenario, Source
 
-ClassOrder = Literal["natural", "shuffled"] | list[int | str]
+# Of a list, the last repeats. None: the tasks that the data name.
+Sizes = Count | list[Count] | None
 
 
 class TaskIncremental(Scenario):
@@ -21,21 +22,18 @@ class TaskIncremental(Scenario):
     def __init__(
         self,
         source: Source,
-        classes_per_task: Count,
+        classes_per_task: Sizes,
         num_tasks: Count | None,
         train_per_class: Count | None,
-        class_order: ClassOrder,
+        class_order: Order,
     ) -> None:
-        if classes_per_task == 1:
+        if 1 in (classes_per_task if isinstance(classes_per_task, list) else [classes_per_task]):
             raise UserError(
                 "scenario=task_il needs scenario.classes_per_task of 2 or more: a head with one "
                 "class is always right. scenario=class_il takes 1."
             )
-        order = _ordered(source, class_order)
-        tasks = _dealt(order, classes_per_task)
-        if reaches_a_lone_class(len(order), classes_per_task, num_tasks):
-            tasks[-2:] = [tasks[-2] + tasks[-1]]
-        super().__init__(source, _first(tasks, num_tasks), train_per_class)
+        classes, tasks = _dealt(source, classes_per_task, num_tasks, class_order, fewest=2)
+        super().__init__(source, classes, train_per_class, tasks)
 
 
 class ClassIncremental(Scenario):
@@ -44,14 +42,14 @@ class ClassIncremental(Scenario):
     def __init__(
         self,
         source: Source,
-        classes_per_task: Count,
+        classes_per_task: Sizes,
         num_tasks: Count | None,
         train_per_class: Count | None,
-        class_order: ClassOrder,
+        class_order: Order,
         loss_over: Literal["all", "seen"],
     ) -> None:
-        tasks = _dealt(_ordered(source, class_order), classes_per_task)
-        super().__init__(source, _first(tasks, num_tasks), train_per_class)
+        classes, tasks = _dealt(source, classes_per_task, num_tasks, class_order, fewest=1)
+        super().__init__(source, classes, train_per_class, tasks)
         self._loss_over = loss_over
 
     def _competes_in_loss(self, index: int) -> Tensor | None:
@@ -59,37 +57,27 @@ class ClassIncremental(Scenario):
         return is_seen.expand(self.num_outputs, -1) if self._loss_over == "seen" else None
 
 
-def reaches_a_lone_class(num_classes: int, classes_per_task: int, num_tasks: int | None) -> bool:
-    """Whether the last task that is asked for would be left with a single class."""
-    is_reached = num_tasks is None or num_tasks * classes_per_task >= num_classes
-    return is_reached and num_classes % classes_per_task == 1
-
-
-def _ordered(source: Source, class_order: ClassOrder) -> list[Label]:
-    labels = source.labels
-    if class_order == "natural":
-        return labels
-    if class_order == "shuffled":
-        order = torch.randperm(len(labels), generator=source.seeds.generator("classes")).tolist()
-    else:
-        order = source.class_indices("scenario.class_order", class_order)
-    return [labels[each] for each in order]
-
-
-def _dealt(order: list[Label], per_task: int) -> list[list[Label]]:
-    if per_task > len(order):
+def _dealt(
+    source: Source, per_task: Sizes, num_tasks: int | None, order: Order, fewest: int
+) -> tuple[list[list[Label]], list[Label] | None]:
+    """The labels of each task, and the data's names for the tasks if they are the data's."""
+    if per_task is None:
+        tasks = source.ordered_tasks("scenario.class_order", order, num_tasks)
+        return [source.labels_of(task) for task in tasks], tasks
+    left = source.ordered("scenario.class_order", order, source.labels, "classes")
+    sizes, count = per_task if isinstance(per_task, list) else [per_task], len(left)
+    if not 0 < sum(sizes) <= count:
+        problem = f"is more than the {count} classes that there are" if sizes else "is empty"
+        raise UserError(f"scenario.classes_per_task={per_task} {problem}.")
+    classes: list[list[Label]] = []
+    while left and len(classes) != num_tasks:
+        size = sizes[min(len(classes), len(sizes) - 1)]
+        classes, left = [*classes, left[:size]], left[size:]
+    if len(classes[-1]) < fewest:
+        classes[-2:] = [classes[-2] + classes[-1]]
+    if (num_tasks or 0) > len(classes):
         raise UserError(
-            f"scenario.classes_per_task={per_task} is more than the {len(order)} classes that "
-            "there are."
+            f"scenario.num_tasks={num_tasks} is more than the {len(classes)} tasks that {count} "
+            f"classes give at this scenario.classes_per_task. The last has {len(classes[-1])}."
         )
-    return [order[start : start + per_task] for start in range(0, len(order), per_task)]
-
-
-def _first(tasks: list[list[Label]], num_tasks: int | None) -> list[list[Label]]:
-    if (num_tasks or 0) > len(tasks):
-        raise UserError(
-            f"scenario.num_tasks={num_tasks} is more than the {len(tasks)} tasks that "
-            f"{sum(map(len, tasks))} classes give at this scenario.classes_per_task. The last of "
-            f"them has {len(tasks[-1])}."
-        )
-    return tasks[:num_tasks]
+    return classes, None

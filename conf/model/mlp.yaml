@@ -6,5 +6,5 @@ bias: null
 init: null # torch (PyTorch's default) or xavier
 suits:
   - model: {depth: 2, width: 400, bias: true, init: torch}
-  - when: {scenario: [task_il, permuted]}
+  - when: {scenario: [task_il, permuted, rotated, domain_il]}
     model: {depth: 4, width: 100}

@@ -70,6 +70,6 @@ def test_experiments_share_their_runs():
 @pytest.mark.parametrize("group", ["dataset", "model", "scenario", "method"])
 def test_every_config_resolves(group):
     for file in (ROOT / "conf" / group).glob("*.yaml"):
-        if file.stem not in ("arrays", "folder"):  # they need a path
+        if file.stem not in ("arrays", "folder", "table"):  # they need a path
             scenario = ["scenario=class_il"] * (group == "method" and file.stem != "gdumb")
             assert job(*scenario, f"{group}={file.stem}").config[group]["name"] == file.stem

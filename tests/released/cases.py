@@ -9,6 +9,7 @@ from cl_runner.cli import main
 
 FILES = Path(__file__).with_name("files")
 DIGITS = FILES / "digits.npz"  # of MNIST: six digits at 8×8 pixels, 40 of each to train on
+DOMAINS = FILES / "domains.npz"  # the test images of those, as they are and transposed
 
 DATA = "dataset=arrays dataset.mean=[0.1] dataset.std=[0.2] device=cpu"
 MLP = "model.depth=2 model.width=8"
@@ -64,6 +65,8 @@ CASES = METHODS | {
     "imm_mean": f"method=imm {TASKS} method.merge=mean method.drop_transfer=0.5",
     "hnet_task_inference": f"{HNET} {CLASSES} method.variant=task_inference",
     "permuted": f"{CF_OGD} {MLP} scenario=permuted scenario.num_tasks=2 train.epochs=1",
+    "rotated": f"method=sgd {MLP} scenario=rotated scenario.num_tasks=3",
+    "domain_il": f"method=sgd {MLP} scenario=domain_il",
     "frozen_head": f"method=gpm {TASKS} train.freeze_head=true train.drop_last=true",
     "validation": f"method=sgd {CLASSES} tune=true scenario.class_order=shuffled",
     "seen_classes": f"method=sgd {CLASSES} scenario.loss_over=seen scenario.train_per_class=20",
@@ -76,7 +79,8 @@ CASES = METHODS | {
 
 def run(overrides, output_dir):
     """The run's folder."""
-    main([*f"{DATA} {overrides}".split(), f"dataset.path={DIGITS}", f"output_dir={output_dir}"])
+    path = DOMAINS if "scenario=domain_il" in overrides else DIGITS
+    main([*f"{DATA} {overrides}".split(), f"dataset.path={path}", f"output_dir={output_dir}"])
     (result,) = output_dir.glob("*/result.json")
     return result.parent
 

@@ -57,7 +57,7 @@ def test_a_function_gives_every_seed_the_same_data(results, tmp_path):
 
 def data_from(result):
     config = DatasetConfig(name="mine", _target_="mine.load", normalize=False)
-    raw = read_arrays(produced_arrays("mine.load", lambda: result), config.test_fraction)
+    raw = read_arrays(produced_arrays("mine.load", lambda: result), config)
     return load_dataset(config, ROOT, CPU, raw)
 
 

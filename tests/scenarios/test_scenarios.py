@@ -32,6 +32,8 @@ def coded(tmp_path_factory):
     [
         ("classes_per_task=1", [[0], [1], [2], [3], [4], [5], [6]]),
         ("classes_per_task=3", [[0, 1, 2], [3, 4, 5], [6]]),
+        ("classes_per_task=[3,2]", [[0, 1, 2], [3, 4], [5, 6]]),
+        ("classes_per_task=[2,1,3]", [[0, 1], [2], [3, 4, 5], [6]]),
         ("num_tasks=2", [[0, 1], [2, 3]]),
         ("class_order=[6,2,5,0,3]", [[6, 2], [5, 0], [3]]),
     ],
@@ -143,6 +145,14 @@ def test_the_last_full_task_takes_a_lone_class_so_noise_scores_chance(tmp_path):
     assert not is_renamed("scenario=class_il")
 
 
+def test_a_larger_first_task_leaves_no_head_of_one_class_either(coded):
+    scenario, _ = built(*coded, "scenario.classes_per_task=[4,2]")
+    assert scenario.codec.classes == [[0, 1, 2, 3], [4, 5, 6]]
+    for sizes, message in [("[4,1]", "2 or more"), ("[6,2]", "than the 7"), ("[]", "is empty")]:
+        with pytest.raises(UserError, match=message):
+            built(*coded, f"scenario.classes_per_task={sizes}")
+
+
 def test_a_run_records_its_classes_and_outputs(coded, tmp_path):
     finished = run(tmp_path, *coded, "scenario=class_il", "scenario.class_order=shuffled")
     result = finished.folder.read_result()
@@ -189,7 +199,7 @@ def test_the_statistics_enter_an_id_only_where_they_differ_from_the_first_releas
     assert rule("protocol=aop", "dataset=emnist") is None
 
 
-@pytest.mark.parametrize("name", ["task_il", "class_il", "permuted"])
+@pytest.mark.parametrize("name", ["task_il", "class_il", "permuted", "rotated"])
 def test_a_saved_codec_makes_the_test_inputs_from_the_users_arrays(name, digits, tmp_path):
     scenario, _ = built(*digits, *SMALL, f"scenario={name}", "dataset.pad_to=16")
     torch.save(scenario.codec.state_dict(), tmp_path / "codec.pt")

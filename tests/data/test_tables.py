@@ -1,0 +1,211 @@
+import csv
+import unicodedata
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from cl_runner.data import DatasetConfig, fingerprint
+from cl_runner.data.decoding import Decoder
+from cl_runner.errors import UserError
+from tests.support import CPU, run
+
+CLEAN = """\
+length,mass,label,split
+1.5,1200,red pear,train
+2.25,900,NA,train
+3.0,15000,café,train
+4.5,7000,red pear,test
+-5.5,8,café,test
+"""
+TEXTS = pd.DataFrame(
+    {
+        "question": ['"Where" is my card', "top up, please", "my card\nis lost", "top up fails"],
+        "intent": ["card", "top_up", "card", "top_up"],
+    }
+)
+COLUMNS = {"text": "question", "label": "intent"}
+
+
+@pytest.fixture
+def table(load, tmp_path):
+    def table(content, name="mine.csv", **settings):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return load("table", tmp_path / name, **settings)
+
+    return table
+
+
+def lines(change, text=CLEAN):
+    return "".join(f"{change(line)}\n" for line in text.splitlines())
+
+
+def assert_clean(data):
+    test = data.load_test()
+    assert (data.labels, data.decoder.columns) == (("NA", "café", "red pear"), ("length", "mass"))
+    assert data.train.x.tolist() == [[1.5, 1200], [2.25, 900], [3, 15000]]
+    assert test.x.tolist() == [[4.5, 7000], [-5.5, 8]]
+    assert (data.train.y.tolist(), test.y.tolist()) == ([2, 0, 1], [2, 1])
+
+
+SAVED = {
+    "clean": CLEAN,
+    "from Excel": "\ufeff" + CLEAN.replace("\n", "\r\n") + ",,,\r\n",
+    "old Mac": CLEAN.replace("\n", "\r"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "spaces": CLEAN.replace(",", " , "),
+    "quotes": lines(lambda line: '"' + line.replace(",", '","') + '"'),
+    "blank lines": "\n" + CLEAN.replace("\n", "\n\n", 2) + "  \n",
+    "an empty last column": lines(lambda line: f"{line},"),
+    "row numbers": "".join(f"{n or ''},{line}\n" for n, line in enumerate(CLEAN.splitlines())),
+    "capitals": CLEAN.replace("label", "Label").replace("mass", "MASS").replace("test", "Test"),
+    "pasted": CLEAN.replace("red pear", "red\xa0pear", 1).replace("é", "e\u0301", 1),
+    "validation rows": CLEAN.replace("test", "val"),
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_a_table_as_people_save_it_reads_like_a_clean_one(table, way):
+    assert_clean(table(SAVED[way]))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "cannot be read as a table"),
+        ("length,label\n", "no rows"),
+        (CLEAN.encode("cp1252"), "not UTF-8"),
+        (f"Harvest\n\n{CLEAN}", "first line must name the columns"),
+        (CLEAN.replace("label", "kind"), r"no column is named label \(dataset.label\).*kind"),
+        (CLEAN.replace("mass", "Length"), "several columns named length"),
+        (CLEAN.replace("1200", "1,200"), "line 2, saw 5"),
+        (CLEAN.replace("900", '"1,900"'), "row 3, column mass: '1,900' is not a number"),
+        (CLEAN.replace("900", ""), "row 3, column mass: the cell is empty"),
+        (CLEAN.replace("900", "1e99"), "row 3, column mass"),
+        (CLEAN.replace(",", ";").replace("2.25", "2,25"), "row 3, column length: '2,25'"),
+        (CLEAN.replace("NA", ""), "row 3, column label: the cell is empty"),
+        (CLEAN.replace("NA", "Café."), "is nearly"),
+        (CLEAN.replace("test", "tset"), "row 5, column split: 'tset' is not train, test or val"),
+        (CLEAN.replace("7000,red", "7000,green"), "no training data: green pear"),
+        ("x,label\n" + "".join(f"1,{n / 7}\n" for n in range(30)), "holds no classes"),
+        ("id,label\n1,a\n2,b\n", "no column of inputs"),
+        ('text,label\n"Hi,a\nso,b\nand "you",b\n', "must stand in double quotes"),
+    ],
+)
+def test_a_table_that_cannot_be_read_names_the_place_and_the_cause(table, content, message):
+    with pytest.raises(UserError, match=rf"mine\.csv.*{message}"):
+        table(content).load_test()
+
+
+def test_a_column_of_words_is_refused_until_it_is_left_out(table):
+    noted = lines(lambda line: f"{line},note")
+    with pytest.raises(UserError, match=r"dataset\.ignore=\[note\]"):
+        table(noted)
+    assert_clean(table(noted, ignore=["Note"]))
+    with pytest.raises(UserError, match="no column is named nota"):
+        table(noted, ignore=["nota"])
+
+
+@pytest.mark.parametrize(
+    ("typed", "labels"), [("10 2.0 2", (2, 10)), ("007 7 7", ("007", "7")), ("a A a", ("A", "a"))]
+)
+def test_labels_stay_the_users_own(table, typed, labels):
+    assert table("x,label\n" + "".join(f"True,{each}\n" for each in typed.split())).labels == labels
+
+
+def test_parquet_with_a_column_of_vectors(load, tmp_path):
+    pytest.importorskip("pyarrow")
+    frame = pd.DataFrame(
+        {"v": [[1.0, 2], [3, 4]] * 2, "on": [True, False] * 2, "label": [5, 3] * 2}
+    )
+    frame.astype({"label": "category"}).iloc[::-1].to_parquet(tmp_path / "a.parquet")
+    data = load("table", tmp_path / "a.parquet")
+    assert data.labels == (3, 5)
+    assert data.train.x[data.train.y.argsort()].tolist() == [[3, 4, 0], [1, 2, 1]]
+
+
+def test_a_folder_of_two_tables_is_matched_by_column_names(load, tmp_path):
+    (tmp_path / "train.csv").write_text("a,b,label\n1,2,x\n3,4,y\n")
+    (tmp_path / "test.tsv").write_text("label\tb\ta\ny\t6\t5\n")
+    config = DatasetConfig(name="table", path=str(tmp_path))
+    before, test = fingerprint(config, tmp_path), load("table", tmp_path).load_test()
+    assert (test.x.tolist(), test.y.tolist()) == ([[5, 6]], [1])
+    (tmp_path / "notes.csv").write_text("anything")
+    assert fingerprint(config, tmp_path) == before
+    (tmp_path / "test.tsv").write_text("label\tb\ta\nx\t16\t5\n")
+    assert fingerprint(config, tmp_path) != before
+
+
+def saved(decoder, tmp_path):
+    torch.save(decoder.state_dict(), tmp_path / "decoder.pt")
+    return Decoder.from_state(torch.load(tmp_path / "decoder.pt", weights_only=True))
+
+
+def test_rows_are_decoded_by_the_names_of_their_columns(table, tmp_path):
+    decoder, row = (
+        saved(table(CLEAN).decoder, tmp_path),
+        {"Mass": 7000, "length": "4.5", "other": "?"},
+    )
+    frame = pd.DataFrame([row])
+    for given in (
+        row,
+        [row],
+        frame,
+        frame.iloc[0],
+        frame.to_dict("list"),
+        [4.5, 7000],
+        [[4.5, 7000]],
+    ):
+        assert decoder.decode(given, CPU).tolist() == [[4.5, 7000]]
+    with pytest.raises(UserError, match="no column is named length"):
+        decoder.decode({"mass": 7}, CPU)
+
+
+@pytest.fixture
+def tokenizer(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "my", "card", "is", "lost", "top", "up"]
+    vocabulary = {word: number for number, word in enumerate(words)}
+    transformers.BertTokenizer(vocab=vocabulary).save_pretrained(tmp_path / "tokenizer")
+    return str(tmp_path / "tokenizer")
+
+
+@pytest.mark.slow
+def test_texts_become_padded_tokens_even_once_the_tokenizer_is_gone(table, tokenizer, tmp_path):
+    parts = pd.concat([TEXTS.assign(split=part) for part in ("train", "test")])
+    data = table(parts.to_csv(), **COLUMNS, tokenizer=tokenizer, max_tokens=6)
+    x = data.normalization(None)(data.train.x)
+    assert x[2:].tolist() == [[2, 5, 6, 7, 8, 3], [2, 9, 10, 1, 3, -1]]
+    assert x[0].tolist() == [2, 1, 1, 1, 7, 3]  # cut, and still closed
+    decoder = saved(data.decoder, tmp_path)
+    (tmp_path / "tokenizer").rename(tmp_path / "gone")
+    for given in (TEXTS, TEXTS.question, TEXTS.question.tolist(), TEXTS.to_dict("records")):
+        assert torch.equal(decoder.decode(given, CPU), x)
+    assert torch.equal(decoder.decode("Top up fails", CPU), x[3:])
+    with pytest.raises(UserError, match="Give a string"):
+        decoder.decode(np.zeros((2, 6)), CPU)
+    with pytest.raises(UserError, match="Tokens need texts"):
+        table(CLEAN, tokenizer=tokenizer)
+
+
+def test_quotes_in_a_tsv_without_quoting_are_text(table):
+    one_line = TEXTS.replace("\n", " ", regex=True)
+    plain = "question\tintent\n" + "".join(f"{q}\t{i}\n" for q, i in one_line.to_numpy())
+    quoted = TEXTS.to_csv(quoting=csv.QUOTE_ALL)
+    assert torch.equal(table(plain, "a.tsv", **COLUMNS).train.x, table(quoted, **COLUMNS).train.x)
+
+
+def test_without_a_tokenizer_a_text_is_the_set_of_its_words(table):
+    decode = table(TEXTS.to_csv(), **COLUMNS).decoder.decode
+    x = decode(["Café card!", unicodedata.normalize("NFD", "card card café"), "card 丢失"], CPU)
+    assert torch.equal(x[0], x[1])
+    assert (x.count_nonzero(1).tolist(), (x[0] & x[2]).count_nonzero()) == ([2, 2, 3], 1)
+
+
+def test_a_run_learns_from_texts(tmp_path):
+    pd.concat(10 * [TEXTS]).set_axis(["text", "label"], axis=1).to_csv(tmp_path / "a.csv")
+    overrides = ["dataset=table", f"dataset.path={tmp_path}/a.csv", "method=sgd", "model.depth=1"]
+    finished = run(tmp_path, *overrides, "train.epochs=20")
+    assert (finished.matrix, finished.scenario.codec.outputs) == ([[100]], ["card", "top_up"])
