@@ -136,7 +136,7 @@ def _read_delimited(path: Path, textual: Collection[str], text_key: str) -> pd.D
     text = path.read_text("utf-8-sig").lstrip("\n")
     first_line = text.partition("\n")[0]
     separator = max("\t;,|", key=first_line.count)
-    has_texts = text_key in column_key(first_line)
+    has_texts = text_key in [column_key(name).strip('"') for name in first_line.split(separator)]
     # In 1,234 and 1.234 either sign could separate thousands, so those prove nothing.
     has_commas = separator != "," and re.search(r"\d,(\d\d?|\d{4,})\b", text)
     options: dict[str, Any] = {
@@ -145,16 +145,18 @@ def _read_delimited(path: Path, textual: Collection[str], text_key: str) -> pd.D
         "skipinitialspace": True,
         "skip_blank_lines": False,  # they count in the rows' numbers
         "keep_default_na": False,  # NA and None can be labels
-        # The faster parser lets a stray quote swallow the rows that follow.
-        **({"engine": "python"} if has_texts else {"low_memory": False}),
+        "na_values": [""],
     }
 
     def parsed(quoting: Any) -> pd.DataFrame:
         read = partial(pd.read_csv, quoting=quoting, **options)
+        if has_texts:  # the faster parser lets a stray quote swallow the rows that follow
+            cells = read(io.StringIO(text), header=None, dtype=str, engine="python")
+            return cells[1:].set_axis(cells.iloc[0].fillna("").tolist(), axis=1)
         # With a second line, since pandas would take what that has too many for an index.
         header = read(io.StringIO(text), header=None, nrows=2, dtype=str).iloc[0].fillna("")
         types = {at: str for at, name in header.items() if column_key(name) in textual}
-        frame = read(io.StringIO(text), header=0, names=header.index, dtype=types, na_values=[""])
+        frame = read(io.StringIO(text), header=0, names=header.index, dtype=types, low_memory=False)
         return frame.set_axis(header.tolist(), axis=1)
 
     try:

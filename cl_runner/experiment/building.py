@@ -33,12 +33,14 @@ class Sizes:
     num_tasks: int
     largest_task: int
     head_per_task: bool
+    fewest_classes: int
 
     @classmethod
     def of(cls, scenario: Scenario) -> "Sizes":
         largest_task = max(map(scenario.task_size, range(scenario.num_tasks)))
         shape, tasks = scenario.source.dataset.input_shape, scenario.num_tasks
-        return cls(shape, scenario.num_outputs, tasks, largest_task, scenario.head_per_task)
+        fewest = min(map(len, scenario.codec.classes))
+        return cls(shape, scenario.num_outputs, tasks, largest_task, scenario.head_per_task, fewest)
 
 
 def build(

@@ -34,6 +34,7 @@ class Setup:
     num_tasks: int
     largest_task: int  # in training examples
     head_per_task: bool
+    fewest_classes: int  # in any task
     loop: Loop
     budget: Budget
     shortcuts: Shortcuts

@@ -91,6 +91,7 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(table, way):
         (CLEAN.replace("7000,red", "7000,green"), "no training data: green pear"),
         ("x,label\n" + "".join(f"1,{n / 7}\n" for n in range(30)), "holds no classes"),
         ("id,label\n1,a\n2,b\n", "no column of inputs"),
+        ("text,label\nHi,a\nso, well,b\n", "line 3, saw 3"),
         ('text,label\n"Hi,a\nso,b\nand "you",b\n', "must stand in double quotes"),
     ],
 )
@@ -188,6 +189,13 @@ def test_texts_become_padded_tokens_even_once_the_tokenizer_is_gone(table, token
         decoder.decode(np.zeros((2, 6)), CPU)
     with pytest.raises(UserError, match="Tokens need texts"):
         table(CLEAN, tokenizer=tokenizer)
+
+
+def test_blank_lines_and_repeated_headers_cost_no_text(table):
+    clean = TEXTS.to_csv(index=False)
+    header, _, rows = clean.partition("\n")
+    joined = table(f"{header}\n\n{rows}{clean}", **COLUMNS)
+    assert torch.equal(joined.train.x, table(clean + rows, **COLUMNS).train.x)
 
 
 def test_quotes_in_a_tsv_without_quoting_are_text(table):

@@ -87,7 +87,7 @@ class HNET(Method):
 
     def learn(self, task: Task) -> None:
         if self.variant == "entropy" and task.index == 0 and not self.setup.head_per_task:
-            _refuse_a_head_of_one(self.setup.num_outputs % len(task.classes) == 1)
+            _refuse_a_head_of_one(self.setup.fewest_classes == 1)
         if self.replays and task.index == 0:
             self.scale.measure(task.x)
 
