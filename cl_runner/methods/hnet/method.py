@@ -86,8 +86,6 @@ class HNET(Method):
         setup.budget.reserve(size, "HNET's record of old weights", "Choose a smaller model.")
 
     def learn(self, task: Task) -> None:
-        if self.variant == "entropy" and task.index == 0 and not self.setup.head_per_task:
-            _refuse_a_head_of_one(self.setup.fewest_classes == 1)
         if self.replays and task.index == 0:
             self.scale.measure(task.x)
 
@@ -237,18 +235,13 @@ def _refuse_what_cannot_work(setup: Setup, variant: Variant) -> None:
             "method.variant=task_given goes with scenario=task_il, and replay, task_inference or "
             "entropy with scenario=class_il."
         )
-    if variant == "entropy":
-        _refuse_a_head_of_one(setup.num_outputs < 2 * setup.num_tasks)
+    if variant == "entropy" and setup.fewest_classes == 1:
+        raise UserError(
+            "method.variant=entropy needs two classes or more in every task: a head of one class "
+            "is always certain. Change scenario.classes_per_task, or use method.variant=replay."
+        )
     if variant != "replay" and (setup.train.freeze_head or list(setup.model.buffers())):
         raise UserError(
             f"method.variant={variant} generates all of the model for each task, so it takes "
             "neither train.freeze_head nor a model with running statistics, such as BatchNorm's."
-        )
-
-
-def _refuse_a_head_of_one(there_is_one: bool) -> None:
-    if there_is_one:
-        raise UserError(
-            "method.variant=entropy needs two classes or more in every task: a head of one class "
-            "is always certain. Change scenario.classes_per_task, or use method.variant=replay."
         )
