@@ -1,5 +1,5 @@
 # @package _global_
-# Methods that store no examples, on the papers' problems. docs/results.md says how each was tuned.
+# Methods that store no examples, on the papers' problems. docs/tuning.md says how each was tuned.
 sweeps:
   - seed=range(8) protocol=cfogd method=sgd train.epochs=3 train.lr=0.01
   - seed=range(3) protocol=cfogd method=lwf method.strength=4

@@ -16,7 +16,7 @@ rules:
     train: {epochs: 1, batch_size: 10}
   - when: {method: [owm, aop]}
     train: {momentum: 0.9}
-  # The methods' own MNIST defaults suit a shorter schedule. docs/results.md gives the search.
+  # The methods' own MNIST defaults suit a shorter schedule. docs/tuning.md gives the search.
   - when: {method: owm, scenario: class_il, dataset: mnist}
     method: {alpha: 10.0}
     train: {lr: 0.02}

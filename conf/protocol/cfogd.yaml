@@ -29,7 +29,7 @@ rules:
     method: {distance: 0.2}
   - when: {method: cf_ogd, dataset: cifar100}
     method: {distance: 0.2}
-  # Not in the paper. It matched exact projection at depths 4 and 5, but not 6: see docs/results.md.
+  # Not in the paper. It matched exact projection at depths 4 and 5, but not 6: see docs/tuning.md.
   - when: {method.solver: power, dataset: mnist, scenario: task_il, model.depth: [2, 3, 4, 5]}
     method: {project_every: 62}
   - when: {method.solver: adam, scenario: permuted}

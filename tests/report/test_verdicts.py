@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 from statistics import fmean
 
 import pytest
@@ -182,27 +183,11 @@ def test_the_check_passes_on_a_known_miss_until_it_gets_worse(runs, report, mean
     assert {row["Cause"].startswith("New") for row in outcome.table("misses")} == {bool(status)}
 
 
-PAPER = """
-source: A paper
-year: 2030
-seeds: 5
-metric: average_accuracy
-protocols:
-  sample:
-    where: {dataset.name: mnist_sample, scenario.name: task_il}
-    rules: [{fixed: {train.epochs: 10}}]
-items:
-  new_table:
-    title: New Table 1
-    protocol: sample
-    methods: [sgd, ewc]
-    rows: [{name: Sample, values: [70.1 ± 0.5, 90]}]
-"""
-
-
 def test_a_new_paper_takes_one_file(runs, report, tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[2] / "docs" / "report.md").read_text(encoding="utf-8")
+    paper = manual.partition("```yaml")[2].partition("```")[0]
     shutil.copytree(items.PUBLISHED, tmp_path / "published")
-    (tmp_path / "published" / "new.yaml").write_text(PAPER, encoding="utf-8")
+    (tmp_path / "published" / "new.yaml").write_text(paper, encoding="utf-8")
     monkeypatch.setattr(items, "PUBLISHED", tmp_path / "published")
     write_seeds(runs, {}, [69.5, 70, 70.5])
     write_seeds(runs, {"method.name": "ewc"}, [79, 80, 81])

@@ -1,5 +1,5 @@
 # Where method.project_every above 1 counts as exact: four paired seeds differed from
-# project_every=1 by under 0.5 points on average. docs/results.md gives the figures.
+# project_every=1 by under 0.5 points on average. docs/tuning.md gives the figures.
 entries:
   - protocol: split_mnist
     where:
