@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from cl_runner.report.settings import defaults
 from cl_runner.report.stats import Summary, summarize
-from cl_runner.runs.identity import IMPLIED
+from cl_runner.runs.identity import IMPLIED, spelled_out
 from cl_runner.runs.records import FlatConfig, Run, override_key
 
 Element = TypeVar("Element")
@@ -33,11 +33,12 @@ class Group:
     @cached_property
     def settings(self) -> FlatConfig:
         """Several class orders, or a long one, stand as their number and a digest."""
+        settings = spelled_out(self.runs[0].shared_settings)
         count, text = len(self.class_orders), "".join(self.class_orders)
-        if count == 1 and len(text) <= _LONGEST_ORDER_SHOWN:
-            return self.runs[0].shared_settings
-        orders = f"{count} order{'s' * (count > 1)} #{zlib.crc32(text.encode()):08x}"
-        return {**self.runs[0].shared_settings, CLASS_ORDER: orders}
+        if count > 1 or len(text) > _LONGEST_ORDER_SHOWN:
+            digest = zlib.crc32(text.encode())
+            settings[CLASS_ORDER] = f"{count} order{'s' * (count > 1)} #{digest:08x}"
+        return settings
 
     @property
     def method(self) -> str:
@@ -46,9 +47,6 @@ class Group:
     @cached_property
     def done(self) -> list[Run]:
         return [run for run in self.runs if run.done]
-
-    def value(self, key: str) -> Any:
-        return self.settings.get(key, IMPLIED.get(key))
 
     @cached_property
     def typed_keys(self) -> set[str]:
@@ -64,11 +62,12 @@ class Group:
     @cached_property
     def changed_keys(self) -> set[str]:
         """The settings that are not at their defaults, or were typed and have no known one."""
-        usual = defaults(self.settings)
+        usual = {key: IMPLIED[key] for key in IMPLIED if key.endswith(".name")}
+        usual |= defaults(self.settings)
         return {
             key
             for key in self.settings.keys() | self.typed_keys
-            if (self.value(key) != usual[key] if key in usual else key in self.typed_keys)
+            if (self.settings.get(key) != usual[key] if key in usual else key in self.typed_keys)
             and not key.endswith("._target_")
         }
 

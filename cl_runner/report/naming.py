@@ -110,7 +110,7 @@ class Naming:
         return f"{marked_method(group)} {settings}".rstrip()
 
     def order(self, group: Group, without: Collection[str] = ()) -> tuple[Any, ...]:
-        values = [(key, value_order(group.value(key))) for key in self.named(group, without)]
+        values = [(key, value_order(group.settings.get(key))) for key in self.named(group, without)]
         return method_order(group.method), values
 
     def short(self, key: str) -> str:
@@ -183,7 +183,7 @@ def preset_notes(groups: Iterable[Group]) -> list[str]:
 
 
 def show_setting(group: Group, key: str) -> str:
-    text = show(group.value(key))
+    text = show(group.settings.get(key))
     return text[:8] if key.startswith("fingerprints.") else text
 
 

@@ -58,6 +58,15 @@ def with_implied(config: Mapping[str, Any]) -> dict[str, Any]:
     return whole
 
 
+def spelled_out(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Deciding settings, with those again that were left out for their implied values."""
+    implied = {key: value for key, value in IMPLIED.items() if not tells_version(key)}
+    dataset = {key.removeprefix("dataset."): value for key, value in settings.items()}
+    if not _measures_statistics(dataset):
+        del implied["dataset.statistics"]
+    return implied | dict(settings)
+
+
 def tells_version(key: str) -> bool:
     """Whether runs that differ in this key alone are one command, run on other code or data."""
     return key.startswith("fingerprints.") or key.endswith("._target_")

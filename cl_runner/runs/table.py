@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from cl_runner.runs.identity import spelled_out
 from cl_runner.runs.reading import read_runs
 from cl_runner.runs.versions import successors
 
@@ -28,7 +29,7 @@ def load_runs(*sources: str | os.PathLike[str]) -> pd.DataFrame:
             "folder": run.folder,
             "current": run.group_key not in outdated,
             "accuracy_matrix": run.matrix,
-            **run.settings,
+            **spelled_out(run.settings),
         }
         for run in runs
     ]

@@ -6,6 +6,8 @@ from matplotlib.text import Text
 from cl_runner.report.naming import METHOD_ORDER
 from cl_runner.report.render import drawing
 from cl_runner.report.render.styles import method_styles
+from cl_runner.runs.identity import IMPLIED
+from cl_runner.runs.table import load_runs
 from tests.report.made_up import CF_OGD, PERMUTED_MNIST, SPLIT_MNIST, write_run, write_seeds
 
 SAMPLE = "mnist_sample_task_il_5_tasks_of_2_classes"
@@ -153,3 +155,11 @@ def test_a_heatmap_with_too_many_panels_keeps_every_method_and_says_so(runs, cha
     heatmap = found[f"{SAMPLE}_heatmap_model_depth_model_width"]
     assert [panel[0] for panel in heatmap.points.panel] == [*"a" * 8, *"b" * 8, *"c" * 8]
     assert "Shows the 24 fullest of 36 panels." in heatmap.notes
+
+
+def test_a_setting_that_is_left_out_of_the_identity_keeps_its_point(runs, charts, monkeypatch):
+    monkeypatch.setitem(IMPLIED, "train.weight_decay", 0.0)
+    for decay in (0.0, 0.1):
+        write_run(runs, {"train.weight_decay": decay}, 70 + 100 * decay)
+    assert means(charts()[f"{SAMPLE}_by_train_weight_decay"].points) == {0: 70, 0.1: 80}
+    assert sorted(load_runs(runs)["train.weight_decay"]) == [0, 0.1]

@@ -10,7 +10,7 @@ from cl_runner.report.groups import partition
 from cl_runner.report.naming import show
 from cl_runner.report.papers.items import PublishedCell, all_published_cells, published_file
 from cl_runner.report.settings import fits
-from cl_runner.runs import deciding_settings
+from cl_runner.runs.identity import deciding_settings, spelled_out
 from cl_runner.runs.records import FlatConfig, is_number
 
 # Less of these than the paper has is a shortened protocol, rather than another one.
@@ -39,7 +39,7 @@ def published_cells(
 
     `data` is the entry of that name in result.json; without it, stand-in data goes unnoticed.
     """
-    return place(deciding_settings(config), data or {})
+    return place(spelled_out(deciding_settings(config)), data or {})
 
 
 def place(settings: FlatConfig, data: Mapping[str, Any]) -> list[Placement]:

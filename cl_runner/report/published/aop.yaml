@@ -9,6 +9,15 @@ metric: overall_accuracy # the paper scores on the test sets of all tasks togeth
 # From the paper's "Training Details". It tunes the rates, and fixes neither the size of the MLP nor
 # how far the baselines keep their own optimisers, so no rule names those.
 rules:
+  - fixed:
+      optimizer.name: [sgd, null]
+      optimizer.nesterov: [false, null]
+      schedule.name: [constant, null]
+      augment.name: [none, null]
+      train.weight_decay: [0, null]
+      train.precision: [float32, null]
+      train.clip_norm: null
+      train.patience: null
   - fixed: {scenario.class_order: natural, scenario.train_per_class: null, model.name: mlp}
   - when: {dataset.name: [cifar10, cifar100]}
     fixed: {model.name: [owm_cnn, aop_cnn]}

@@ -10,6 +10,14 @@ metric: average_accuracy # Eq. 23
 # (github.com/rechido/cf_loss_ogd): padding, drop_last, freeze_head, the form of EWC and of A-GEM.
 rules:
   - fixed:
+      optimizer.name: [sgd, null]
+      optimizer.nesterov: [false, null]
+      schedule.name: [constant, null]
+      augment.name: [none, null]
+      train.weight_decay: [0, null]
+      train.precision: [float32, null]
+      train.clip_norm: null
+      train.patience: null
       train.epochs: 500
       train.batch_size: 32
       train.lr: 0.001

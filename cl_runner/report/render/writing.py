@@ -13,6 +13,7 @@ from cl_runner.report.naming import show
 from cl_runner.report.render.markup import as_latex, as_page, latex_document
 from cl_runner.report.render.styles import method_styles
 from cl_runner.report.render.text import as_csv, as_markdown, as_text, csv_text
+from cl_runner.runs.identity import spelled_out
 from cl_runner.runs.records import is_number
 
 PAGE = "index.html"
@@ -121,12 +122,13 @@ def _table_files(sections: Sequence[Section]) -> Iterator[tuple[str, str]]:
 
 
 def _run_rows(current: Sequence[Group], outdated: Sequence[Group]) -> Iterator[list[object]]:
-    keys = sorted({key for group in (*current, *outdated) for key in group.runs[0].settings})
+    firsts = (group.runs[0] for group in (*current, *outdated))
+    keys = sorted({key for run in firsts for key in spelled_out(run.settings)})
     yield ["run", "status", "split", *MEASURES, *keys, "current"]
     for groups in (current, outdated):
         for run in (run for group in groups for run in group.runs):
             figures = [measure.read(run) if run.done else None for measure in MEASURES.values()]
-            values = map(run.settings.get, keys)
+            values = map(spelled_out(run.settings).get, keys)
             settings = [each if each is None or is_number(each) else show(each) for each in values]
             state = [run.origin, run.result["status"], run.result.get("split")]
             yield [*state, *figures, *settings, show(groups is current)]
