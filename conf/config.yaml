@@ -5,6 +5,10 @@ defaults:
   - model: mlp
   - scenario: task_il
   - method: cf_ogd
+  - optimizer: sgd
+  - schedule: constant
+  - augment: none
+  - tracker: none
   - protocol: null
   - experiment: null
   - override hydra/job_logging: none
@@ -16,7 +20,12 @@ train:
   epochs: null
   batch_size: null
   lr: null
-  momentum: null
+  momentum: null # for Adam, beta 1
+  weight_decay: 0.0
+  clip_norm: null # the greatest length of a gradient
+  patience: null # epochs without a new least validation loss that end a task, at its best weights
+  validation_fraction: 0.1 # of a task's training data, held out for patience and schedule=plateau
+  precision: float32 # or bfloat16, for the forward passes of training
   drop_last: false # leave out each epoch's short last batch
   freeze_head: false # the output layer keeps its initial weights
 

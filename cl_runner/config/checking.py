@@ -18,7 +18,8 @@ from cl_runner.errors import UserError
 from cl_runner.experiment.fingerprints import fingerprints
 from cl_runner.experiment.inputs import DATASET_KEYS
 from cl_runner.experiment.parts import own_settings
-from cl_runner.experiment.settings import Settings
+from cl_runner.experiment.recipes import check_recipe, signature_and_settings
+from cl_runner.experiment.settings import RECIPE_GROUPS, Settings
 from cl_runner.methods import Method
 from cl_runner.scenarios import Scenario
 from cl_runner.training.recipe import Training
@@ -49,6 +50,9 @@ class Checker:
             values = own_settings(config[section])
             config[section] |= _checked(f"{section}.", target, values, supplied)
         config["train"] = _checked("train.", Training, config["train"])
+        for group in RECIPE_GROUPS:
+            config[group] |= _checked(f"{group}.", *signature_and_settings(group, config[group]))
+        check_recipe(config)
         dataset, arguments = config["dataset"], {}
         if dataset.get("_target_"):  # a user's function takes the keys that are not the runner's
             values = {key: dataset.pop(key) for key in list(dataset) if key not in DATASET_KEYS}

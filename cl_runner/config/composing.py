@@ -22,12 +22,13 @@ from omegaconf.errors import OmegaConfBaseException
 from cl_runner.config.overrides import Point
 from cl_runner.data import DatasetConfig
 from cl_runner.errors import UserError
+from cl_runner.experiment.settings import RECIPE_GROUPS
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds conf/ inside the package; a checkout holds it beside the package.
 CONFIG_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 SECTIONS = ("dataset", "model", "scenario", "method")  # a later one's `suits` wins
-_GROUPS = (*SECTIONS, "protocol", "experiment")
+_GROUPS = (*SECTIONS, *RECIPE_GROUPS, "protocol", "experiment")
 
 
 def one_of(word: str, choices: Iterable[str]) -> str:
@@ -83,6 +84,8 @@ class Composer:
         unset = {key for key, value in _dotted(config).items() if value is None}
         for section in SECTIONS:
             _apply(config[section].pop("suits", []), config, lambda key: key in unset)
+        for section in RECIPE_GROUPS:
+            _apply(config[section].pop("rules", []), config, lambda key: key not in point)
         _apply(config.pop("rules") or [], config, lambda key: key not in point)
         try:
             resolved: Any = OmegaConf.to_container(
@@ -103,7 +106,7 @@ class Composer:
                     raise UserError(f"{group}={point[group].text} does not exist. {hint}")
             config: Any = OmegaConf.to_container(self.with_hydra(chosen))
             hydra_config = config.pop("hydra")
-            for section in SECTIONS:
+            for section in (*SECTIONS, *RECIPE_GROUPS):
                 name = hydra_config["runtime"]["choices"][section]
                 config[section] = {"name": name} | (config.get(section) or {})
             self._composed[chosen] = config, hydra_config["sweeper"]

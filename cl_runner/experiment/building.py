@@ -1,6 +1,7 @@
 """From checked settings to a scenario and a method, refusing what cannot work or cannot fit."""
 
 import math
+import warnings
 from dataclasses import asdict, dataclass
 from functools import partial
 
@@ -8,20 +9,20 @@ import torch
 from torch import nn
 
 from cl_runner.basics.seeds import Seeds
+from cl_runner.data.normalization import Normalization
 from cl_runner.errors import UserError
 from cl_runner.experiment.inputs import scenario_of
 from cl_runner.experiment.parts import construct
+from cl_runner.experiment.recipes import recipe_of
 from cl_runner.experiment.settings import Settings
 from cl_runner.methods.base import SURROUNDINGS, Method, Setup
-from cl_runner.models.parts import head_of
+from cl_runner.models.parts import head_of, is_large, smallest_batch
 from cl_runner.scenarios import Scenario
 from cl_runner.training.budget import Budget
+from cl_runner.training.footprint import activation_bytes, weight_bytes
 from cl_runner.training.loop import Loop
-from cl_runner.training.recipe import Training
+from cl_runner.training.recipe import Recipe, Training
 from cl_runner.training.shortcuts import Shortcuts
-
-# The weights, their gradient and momentum, and the copies that wait for a checkpoint.
-COPIES_OF_THE_WEIGHTS = 6
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,9 @@ def build(
     task_bytes = 4 * sizes.largest_task * math.prod(sizes.input_shape)
     budget.reserve(2 * task_bytes, "A task's data", "Lower scenario.train_per_class.")
     examples = scenario.normalization(scenario.source.dataset.train.x[:2].to(device))
-    return scenario, assemble(settings, sizes, device, loop, budget, examples)
+    return scenario, assemble(
+        settings, sizes, device, loop, budget, examples, scenario.normalization
+    )
 
 
 def assemble(
@@ -66,12 +69,17 @@ def assemble(
     loop: Loop | None = None,
     budget: Budget | None = None,
     examples: torch.Tensor | None = None,
+    normalization: Normalization | None = None,
 ) -> Method:
     """The untrained method. A trained one is loaded into it without any data."""
     seeds, budget, train = Seeds(settings.seed), budget or Budget(), Training(**settings.train)
     loop = loop or Loop(seeds, device, settings.execution, show_progress=False)
-    new_model = partial(_new_model, settings, sizes.input_shape, sizes.num_outputs, device)
-    _reserve_model(budget, new_model)
+    new_model = partial(_new_model, settings, sizes, normalization, device)
+    recipe, activations = Recipe(train), 0
+    if examples is not None and normalization is not None:
+        recipe = recipe_of(settings, normalization, examples)
+        activations = _reserve_training(budget, new_model, recipe, sizes)
+    loop.augmentation = recipe.augmentation
     seeds.seed_globally("model")
     model = new_model()
     if examples is not None:
@@ -80,29 +88,34 @@ def assemble(
         model=model,
         new_model=new_model,
         train=train,
+        recipe=recipe,
         seeds=seeds,
         device=device,
         loop=loop,
         budget=budget,
+        activation_bytes=activations,
         shortcuts=Shortcuts(
             model_is_ours=_is_ours(settings, "model"),
             method_is_ours=_is_ours(settings, "method"),
+            model_is_large=is_large(model),
             execution=settings.execution,
-            train=train,
+            recipe=recipe,
         ),
         **asdict(sizes),
     )
     seeds.seed_globally("method")
     method = construct(settings.method, setup)
-    if not setup.shortcuts.may_rewrite_step:
+    if not setup.shortcuts.is_our_code:
         loop.users_objects, loop.outside = method, SURROUNDINGS
     return method
 
 
 def _new_model(
-    settings: Settings, input_shape: tuple[int, ...], num_outputs: int, device: torch.device
+    settings: Settings, sizes: Sizes, normalization: Normalization | None, device: torch.device
 ) -> nn.Module:
-    model = construct(settings.model, input_shape, num_outputs)
+    model = construct(settings.model, sizes.input_shape, sizes.num_outputs)
+    if normalization and hasattr(model, "undo_normalization"):
+        model.undo_normalization(normalization.mean, normalization.std)
     if settings.train["freeze_head"]:
         head_of(model).requires_grad_(False)
     if not any(parameter.requires_grad for parameter in model.parameters()):
@@ -110,15 +123,27 @@ def _new_model(
     return model.to(device).eval()
 
 
-def _reserve_model(budget: Budget, new_model: partial[nn.Module]) -> None:
-    """Measured on the meta device, where weights take no memory."""
-    try:
-        with torch.device("meta"):
-            model = new_model.func(*new_model.args[:-1], torch.device("meta"))
-    except (RuntimeError, NotImplementedError):  # a constructor that computes with its weights
-        model = new_model()
-    size = COPIES_OF_THE_WEIGHTS * sum(parameter.nbytes for parameter in model.parameters())
+def _reserve_training(
+    budget: Budget, new_model: partial[nn.Module], recipe: Recipe, sizes: Sizes
+) -> int:
+    """Gives the bytes of one example's activations, as measured on a model of its own."""
+    *arguments, device = new_model.args
+    try:  # on the meta device, where weights take no memory
+        with torch.device("meta"), warnings.catch_warnings(action="ignore"):
+            size = weight_bytes(new_model.func(*arguments, torch.device("meta")), recipe)
+    except Exception:  # a constructor that computes with its weights, or loads some
+        size = weight_bytes(new_model(), recipe)
     budget.reserve(size, "Training the model", "Choose a smaller model.")
+
+    model, batch_size = new_model(), min(recipe.train.batch_size, sizes.largest_task)
+    if batch_size < smallest_batch(model):
+        raise UserError("This model's BatchNorm needs batches of two or more examples.")
+    try:
+        each = activation_bytes(model, torch.zeros(sizes.input_shape, device=device))
+    except Exception:  # a model that cannot take zeros; a real fault comes again on real inputs
+        return 0
+    budget.reserve(batch_size * each, "A batch's activations", "Lower train.batch_size.")
+    return each
 
 
 @torch.no_grad()

@@ -20,10 +20,12 @@ from cl_runner.experiment.inputs import input_fingerprints
 from cl_runner.experiment.parts import targets
 from cl_runner.experiment.sources import SourceFile
 from cl_runner.methods import Method
+from cl_runner.models.pretrained import Pretrained
 from cl_runner.runs.released import released_fingerprint
 
 REVISIONS = Path(__file__).with_name("revisions.json")
 SECTIONS = ("method", "model", "scenario", "dataset")
+RECIPE = ("optimizer", "schedule", "augment")
 # A setting that names such a file counts by the file's content.
 WEIGHTS_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".npy", ".npz")
 
@@ -42,6 +44,10 @@ def fingerprints(config: Mapping[str, Any]) -> dict[str, str | None]:
     # Release 0.1.0 let BatchNorm's statistics drift under the projections.
     if _is_projection(config) and config["model"].get("freeze_convolutions") is False:
         found["batch_norm"] = "held"
+    given = config["model"]
+    model = pkgutil.resolve_name(given["_target_"])
+    if isinstance(model, type) and issubclass(model, Pretrained):
+        found["checkpoint"] = model.digest(given["checkpoint"], given["pretrained"])
     return input_fingerprints(config) | {key: value for key, value in found.items() if value}
 
 
@@ -68,7 +74,7 @@ def require_planned_code(config: Mapping[str, Any]) -> None:
 def _code_fingerprints(config: Mapping[str, Any]) -> dict[str, str | None]:
     shared = sources.imported_files("cl_runner.experiment.task_by_task")
     found, used = {"runner_code": _digest(_unknown(shared))}, set(shared)
-    for section in SECTIONS:
+    for section in (*SECTIONS, *RECIPE):
         parts = []
         for name in targets(config[section]):
             target = pkgutil.resolve_name(name)
@@ -77,7 +83,7 @@ def _code_fingerprints(config: Mapping[str, Any]) -> dict[str, str | None]:
             parts += _unknown(set(files) - set(shared))
             if not files and target.__module__.partition(".")[0] not in sources.LIBRARIES:
                 parts.append(sources.notebook_digest(target))
-            if parts or not target.__module__.startswith("cl_runner."):
+            if parts or not (section in RECIPE or target.__module__.startswith("cl_runner.")):
                 parts.append(target.__qualname__)
         weights = map(file_digest, _files_named(config[section])) if parts else ()
         found[f"{section}_code"] = _digest([*parts, *weights])

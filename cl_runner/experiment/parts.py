@@ -2,6 +2,7 @@
 
 import pkgutil
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 
@@ -21,8 +22,12 @@ def targets(value: Any) -> Iterator[str]:
 
 def construct(section: Mapping[str, Any], *supplied: Any) -> Any:
     """Call the section's `_target_` with what the runner supplies, and then with its settings."""
+    return constructor(section)(*supplied)
+
+
+def constructor(section: Mapping[str, Any]) -> partial[Any]:
     arguments = {key: _built(value) for key, value in own_settings(section).items()}
-    return pkgutil.resolve_name(section["_target_"])(*supplied, **arguments)
+    return partial(pkgutil.resolve_name(section["_target_"]), **arguments)
 
 
 def _built(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import asdict
 from typing import Any
 
@@ -17,6 +18,7 @@ from cl_runner.experiment.higher_order import measure_higher_order
 from cl_runner.experiment.inputs import dataset_of
 from cl_runner.experiment.predictor import record_predictor
 from cl_runner.experiment.settings import Settings
+from cl_runner.experiment.tracking import Tracking
 from cl_runner.methods.base import SURROUNDINGS, Method
 from cl_runner.models.parts import INFERENCE_BATCH_SIZE, has_plain_state, past_stem, stem_of
 from cl_runner.runs import RunFolder, metrics
@@ -46,14 +48,16 @@ class Experiment:
         self._start()
 
     def run(self, overrides: Sequence[str] = ()) -> None:
-        while True:
-            try:
-                return self._run(overrides)
-            except Unrestorable as reason:
-                log.info("A fit is computed again, since %s.", reason)
-                self._start()
+        with closing(Tracking(self.settings, self.folder.path)) as self._tracking:
+            while True:
+                try:
+                    return self._run(overrides)
+                except Unrestorable as reason:
+                    log.info("A fit is computed again, since %s.", reason)
+                    self._start()
 
     def _run(self, overrides: Sequence[str]) -> None:
+        self.loop.watcher = self._tracking.curve if self.settings.tracker["_target_"] else None
         self.folder.remove_result()
         self.folder.write_config(asdict(self.settings))
         num_tasks, hidden = self.scenario.num_tasks, None if self._show_progress else True
@@ -131,6 +135,7 @@ class Experiment:
         with self.loop.stopwatch.phase("evaluate"):
             row = [accuracy(self.method, self.scenario, index, after) for index in range(after + 1)]
         self.matrix.append(row)
+        self._tracking.matrix(self.matrix)
         log.info("After task %d: %s", after + 1, " ".join(f"{value:.2f}" for value in row))
         self._write_progress()
 
@@ -179,7 +184,7 @@ def learn_task(scenario: Scenario, method: Method, index: int) -> Task:
         task = scenario.task(index)
         if index > 0 and (stem := stem_of(method.model)) is not None:
             stem.requires_grad_(False)
-            if method.caches_stem and setup.shortcuts.model_is_ours:
+            if method.caches_stem and setup.shortcuts.may_cache_stem:
                 task = task.with_data(past_stem(method.model, task.x), task.y)
     setup.seeds.seed_globally("task", index)
     method.learn(task)

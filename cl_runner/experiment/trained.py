@@ -20,7 +20,7 @@ from cl_runner.experiment import sources
 from cl_runner.experiment.building import Sizes, assemble, build
 from cl_runner.experiment.parts import targets
 from cl_runner.experiment.predictor import restore_predictor
-from cl_runner.experiment.settings import Settings
+from cl_runner.experiment.settings import RECIPE_GROUPS, Settings
 from cl_runner.experiment.task_by_task import accuracy
 from cl_runner.methods import Method
 from cl_runner.runs.identity import with_implied
@@ -75,7 +75,7 @@ def load_model(folder: str | Path, device: str | torch.device = "cpu") -> Traine
         raise UserError(f"{folder} is not the folder of a run that finished.")
     config = with_implied(run.read_config())
     needs_data = not (run.path / runs.PREDICTOR).exists()
-    unused = ("tracker",) if needs_data else ("tracker", "dataset", "scenario")
+    unused = ("tracker",) if needs_data else (*RECIPE_GROUPS, "dataset", "scenario")
     _refuse_foreign_calls({key: value for key, value in config.items() if key not in unused})
     settings = replace(Settings(**config), execution="eager")
     weights = _read(run.path / runs.WEIGHTS, device)

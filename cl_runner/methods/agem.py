@@ -41,6 +41,7 @@ class AGEM(Replay):
         self.reservoir = None if per_task else Reservoir(setup.device)
         self.buffer_size = buffer_size
         self.reference_size = self.memory.capacity if reference_size == "all" else reference_size
+        self.reserve_replayed(self.reference_size, "reference_size")
 
     def learn(self, task: Task) -> None:
         self.follow_stem(task)
@@ -65,13 +66,13 @@ class AGEM(Replay):
             gradient.update(zip(self.protected, projected, strict=True))
         self.optimizer.update(list(gradient.values()))
         if self.reservoir is not None:
-            self.reservoir.store(self.memory, batch.x, batch.y, self.first_sight(batch))
+            self.reservoir.store(self.memory, batch.original, batch.y, self.first_sight(batch))
         return loss
 
     def _memory_loss(self) -> Tensor:
         if self.whole_memory is not None:
             x, y = self.whole_memory
-            return self.task.loss(self.model(x), y)
+            return self.task.loss(self.model(self.augment(x)), y)
         drawn = draw_uniformly(self.memory.filled(), self.reference_size)
         x, y = self.memory.take(drawn.slots)
-        return self.task.loss(self.model(x), y, reduction="none") @ drawn.weights()
+        return self.task.loss(self.model(self.augment(x)), y, reduction="none") @ drawn.weights()

@@ -5,9 +5,10 @@ from torch import Tensor
 
 from cl_runner.basics.ranges import Count
 from cl_runner.methods.base import Setup
-from cl_runner.methods.shared.replay import Replay, rank_in_class
+from cl_runner.methods.shared.replay import Replay
 from cl_runner.models.parts import features_and_logits
 from cl_runner.projection.network import evaluating
+from cl_runner.training.course import rank_in_class
 from cl_runner.training.loop import Batch
 
 
@@ -40,13 +41,14 @@ class ASER(Replay):
         super().__init__(setup, buffer_size)
         self.replay_size, self.neighbours = replay_size, neighbours
         self.samples_per_class = samples_per_class
+        self.reserve_replayed(replay_size)
 
     def step(self, batch: Batch) -> Tensor:
-        x, y = self.memory.take(self.retrieve(batch.x, batch.y))
-        logits = self.model(torch.cat([batch.x, x]))
+        x, y = self.memory.take(self.retrieve(batch.original, batch.y))
+        logits = self.model(torch.cat([batch.x, self.augment(x)]))
         loss = self.optimizer.minimize(self.task.loss(logits, torch.cat([batch.y, y])))
         is_new = self.first_sight(batch)
-        self.store(batch.x[is_new], batch.y[is_new])
+        self.store(batch.original[is_new], batch.y[is_new])
         return loss
 
     def retrieve(self, x: Tensor, y: Tensor) -> Tensor:

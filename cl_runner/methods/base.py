@@ -1,6 +1,7 @@
 """The interface of a method, which by itself is plain fine-tuning."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -9,13 +10,16 @@ import torch
 from torch import Tensor, nn
 
 from cl_runner.basics.seeds import Seeds
-from cl_runner.models.parts import head_of, stem_of
+from cl_runner.errors import UserError
+from cl_runner.models.parts import head_of, smallest_batch, stem_of
 from cl_runner.scenarios import Task
 from cl_runner.training.budget import Budget
+from cl_runner.training.course import Course
 from cl_runner.training.loop import Batch, Loop, Periodic, Step
 from cl_runner.training.object_graph import Capture
-from cl_runner.training.optimizer import SGD
-from cl_runner.training.recipe import Training
+from cl_runner.training.optimizer import Optimizer, Rate, TorchOptimizer
+from cl_runner.training.precision import in_bfloat16
+from cl_runner.training.recipe import Recipe, Training
 from cl_runner.training.shortcuts import Shortcuts
 from cl_runner.training.state import clone, collect, restore, tensors
 
@@ -27,6 +31,7 @@ class Setup:
     model: nn.Module
     new_model: Callable[[], nn.Module]  # with fresh weights from torch's global generator
     train: Training
+    recipe: Recipe
     seeds: Seeds
     device: torch.device
     input_shape: tuple[int, ...]
@@ -37,6 +42,7 @@ class Setup:
     fewest_classes: int  # in any task
     loop: Loop
     budget: Budget
+    activation_bytes: int  # that one example holds until its backward pass
     shortcuts: Shortcuts
 
 
@@ -55,6 +61,8 @@ class Method:
         *("permuted", "rotated", "domain_il"),
     )
     stores_raw_data: ClassVar[bool] = False
+    # The settings that it cannot follow, such as "schedule" or "train.patience", with the reasons.
+    refuses: ClassVar[dict[str, str]] = {}
 
     # What `predict` reads besides the model, to be saved with the weights. A `predict` that
     # does not say gets None, which stands for every attribute.
@@ -71,7 +79,7 @@ class Method:
     caches_stem: ClassVar[bool] = True
 
     task: Task  # the one being fitted
-    optimizer: SGD  # new for each fit
+    optimizer: Optimizer  # new for each fit
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -101,7 +109,7 @@ class Method:
         task: Task,
         *,
         step: Step | None = None,
-        optimizer: SGD | None = None,
+        optimizer: Optimizer | None = None,
         state: Sequence[Any] = (),
         epochs: int | None = None,
         batch_size: int | None = None,
@@ -115,30 +123,63 @@ class Method:
         `state` lists what the steps change besides the method's attributes and `self.optimizer`,
         such as a torch optimizer. `static` promises of another `step` what `static_step` does.
         """
-        train = self.setup.train
-        self.task = task
-        self.optimizer = optimizer or SGD(self.model.parameters(), train.lr, train.momentum)
+        setup, train = self.setup, self.setup.train
+        self.task, self.optimizer = task, optimizer or self.new_optimizer()
+        course = None
+        if setup.recipe.schedule or setup.recipe.validates:
+            optimizers = self.optimizer, *state
+            course = Course(setup.recipe, optimizers, self.model, task.y, self._mean_loss)
         static = self.static_step and step is None if static is None else static
         # A subclass may have changed anything that the step calls, so it must promise anew.
-        static = static and self.static_step and self.setup.shortcuts.may_trace_model
+        static = static and self.static_step and setup.shortcuts.may_trace
         state = [_Changing(self), self.optimizer, *state]
-        if self.setup.loop.replays:
+        if setup.loop.replays:
             state = [self, step, periodic, after_epoch, *state[2:]]
         self.model.train()
-        self.setup.loop.fit(
-            step or self.step,
-            task.x,
-            task.y,
-            state=state,
-            epochs=epochs or train.epochs,
-            batch_size=batch_size or train.batch_size,
-            drop_last=train.drop_last,
-            static=static,
-            periodic=periodic,
-            after_epoch=after_epoch,
-            name=name,
-        )
+        is_exact = train.precision == "float32"
+        with nullcontext() if is_exact else in_bfloat16(self.model, setup.device):
+            setup.loop.fit(
+                step or self.step,
+                task.x,
+                task.y,
+                state=state,
+                epochs=epochs or train.epochs,
+                batch_size=batch_size or train.batch_size,
+                drop_last=train.drop_last,
+                static=static,
+                periodic=periodic,
+                after_epoch=after_epoch,
+                name=name,
+                course=course,
+                smallest_batch=smallest_batch(self.model),
+            )
         self.eval()
+        is_idle = isinstance(self.optimizer, TorchOptimizer) and not self.optimizer.has_stepped
+        if is_idle and step is None and optimizer is None:
+            raise UserError(
+                f"{type(self).__name__}.step does not use self.optimizer, so optimizer, schedule, "
+                "train.weight_decay and train.clip_norm would have no effect."
+            )
+
+    def new_optimizer(self, rate: Rate | None = None) -> Optimizer:
+        """For the model, as the settings describe it."""
+        decays_heads = self.setup.head_per_task and self.setup.train.weight_decay
+        heads = head_of(self.model).parameters() if decays_heads else ()
+        return self.setup.recipe.new_optimizer(self.model.parameters(), rate, heads)
+
+    def augment(self, x: Tensor) -> Tensor:
+        """For stored examples that a step trains on. `batch.x` is augmented already."""
+        return self.setup.loop.augment(x)
+
+    @torch.no_grad()
+    def _mean_loss(self, rows: Tensor) -> float:
+        """On some rows of the task that is being fitted."""
+        task, total = self.task, 0.0
+        self.model.eval()
+        for part in rows.split(self.setup.train.batch_size):
+            total += float(task.loss(self.model(task.x[part]), task.y[part], reduction="sum"))
+        self.model.train()
+        return total / len(rows)
 
     def eval(self) -> None:
         for value in vars(self).values():
@@ -169,7 +210,7 @@ class Method:
 
     def carried(self) -> dict[str, Any]:
         """The attributes that last from one task to the next."""
-        is_fits = isinstance(getattr(self, "optimizer", None), SGD)
+        is_fits = isinstance(getattr(self, "optimizer", None), Optimizer)
         skipped = {"setup", "task", *self.transient, *["optimizer"] * is_fits}
         return {name: value for name, value in sorted(vars(self).items()) if name not in skipped}
 

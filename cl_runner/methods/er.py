@@ -24,6 +24,7 @@ class ER(Replay):
         super().__init__(setup, buffer_size)
         self.reservoir = Reservoir(setup.device)
         self.replay_size = replay_size
+        self.reserve_replayed(replay_size)
         self.replays_own_task = replay_from == "whole_memory"
         # With an entry for the spare slot, so that every slot of a write can be marked.
         self.replayable = torch.zeros_like(self.memory.y, dtype=torch.bool)
@@ -38,12 +39,12 @@ class ER(Replay):
         else:
             drawn = self.retrieve(batch, self.replayable[:-1])
             x, y = self.memory.take(drawn.slots)
-            logits = self.model(torch.cat([batch.x, x]))
+            logits = self.model(torch.cat([batch.x, self.augment(x)]))
             losses = self.task.loss(logits, torch.cat([batch.y, y]), reduction="none")
             # The incoming examples' mean loss plus that of the replayed ones.
             shares = losses.new_full(batch.y.shape, 1 / len(batch.y))
             loss = self.optimizer.minimize(losses @ torch.cat([shares, drawn.weights()]))
-        slots = self.reservoir.store(self.memory, batch.x, batch.y, self.first_sight(batch))
+        slots = self.reservoir.store(self.memory, batch.original, batch.y, self.first_sight(batch))
         self.replayable.index_fill_(0, slots, self.replays_own_task)
         return loss
 

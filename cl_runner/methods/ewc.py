@@ -8,6 +8,7 @@ from torch import Tensor
 from cl_runner.basics.ranges import Count, NonNegative
 from cl_runner.errors import UserError
 from cl_runner.methods.base import Method, Setup
+from cl_runner.methods.shared.fisher import reserve_fisher
 from cl_runner.projection.gradients import fisher_diagonal
 from cl_runner.projection.network import Network
 from cl_runner.projection.vectors import flat, shaped_like
@@ -39,6 +40,10 @@ class EWC(Method):
             raise UserError("The tasks share no weights to protect. Give the model a hidden layer.")
         self.strength, self.fisher_examples = strength, fisher_examples
         self.per_sample = fisher == "per_sample"
+        reserve_fisher(self, fisher_examples)
+        if not self.per_sample:
+            size = min(fisher_examples, setup.largest_task) * setup.activation_bytes
+            setup.budget.reserve(size, "The Fisher's batch", "Lower method.fisher_examples.")
         self.centre = flat(self.shared_parameters().values())
         self.fisher = torch.zeros_like(self.centre)
 
@@ -74,7 +79,7 @@ class EWC(Method):
         network = Network(self.model, self.shared_parameters(), outputs)
         shared = list(network.parameters.values())
         if self.per_sample:
-            fisher = fisher_diagonal(network, task.x[rows])
+            fisher = fisher_diagonal(network, task.x[rows], self.setup.activation_bytes)
             # A sum of quadratics is one quadratic, about the mean of their centres weighted by F.
             share = (fisher / (self.fisher + fisher)).nan_to_num(1)
             self.centre = self.centre.lerp(flat(shared), share)

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor
@@ -15,7 +15,6 @@ from cl_runner.methods.shared.replay import Memory
 from cl_runner.models.parts import stem_of
 from cl_runner.scenarios import Task
 from cl_runner.training.loop import Batch
-from cl_runner.training.optimizer import SGD
 
 
 def balance(labels: Sequence[int], stored: int, capacity: int) -> list[int]:
@@ -66,6 +65,11 @@ class GDumb(Method):
     stores_raw_data = True
     static_step = True
     transient = ("rate",)
+    refuses: ClassVar = {
+        "schedule": "it has its own, method.anneal",
+        "train.patience": "its schedule plans for all of method.epochs",
+        "train.clip_norm": "it has its own, method.clip_norm",
+    }
 
     def __init__(
         self,
@@ -94,7 +98,7 @@ class GDumb(Method):
         self.rate = torch.tensor(self.setup.train.lr, device=self.setup.device)
         self.fit(
             task.with_data(*self.memory.contents()),
-            optimizer=SGD(self.model.parameters(), self.rate, self.setup.train.momentum),
+            optimizer=self.new_optimizer(self.rate),
             epochs=self.epochs,
             batch_size=self.batch_size,
         )

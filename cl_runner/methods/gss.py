@@ -45,10 +45,10 @@ class GSS(Replay):
             loss = super().step(batch)
             if len(self.memory):
                 x, y = self.memory.take(self.memory.shuffled()[: self.replay_size])
-                self.optimizer.minimize(self.task.loss(self.model(x), y))
+                self.optimizer.minimize(self.task.loss(self.model(self.augment(x)), y))
         is_new = self.first_sight(batch)
         if is_new.any():
-            self.store(batch.x[is_new], batch.y[is_new])
+            self.store(batch.original[is_new], batch.y[is_new])
         return loss
 
     def store(self, x: Tensor, y: Tensor) -> None:

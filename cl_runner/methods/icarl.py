@@ -4,6 +4,8 @@ The network only provides features. A class is the mean feature of a few stored 
 are also rehearsed, and an input belongs to the nearest such mean.
 """
 
+from typing import ClassVar
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -11,13 +13,12 @@ from torch import Tensor
 from cl_runner.basics.ranges import Count, NonNegative, Share
 from cl_runner.errors import UserError
 from cl_runner.methods.base import Method, Setup
-from cl_runner.methods.shared.distillation import responses
+from cl_runner.methods.shared.distillation import Teacher, responses
 from cl_runner.methods.shared.replay import Memory
 from cl_runner.models.parts import features_and_logits
 from cl_runner.scenarios import Task
 from cl_runner.scenarios.task import MASKED
 from cl_runner.training.loop import Batch
-from cl_runner.training.optimizer import SGD
 from cl_runner.training.step_decay import StepDecay
 
 
@@ -26,7 +27,12 @@ class ICaRL(Method):
     stores_raw_data = True
     static_step = True
     predicts_with = ("prototypes",)
-    transient = ("targets", "decay")
+    transient = ("teacher", "decay")
+    refuses: ClassVar = {
+        "schedule": "it has its own, method.lr_milestones",
+        "train.patience": "its schedule plans for all of train.epochs",
+        "train.weight_decay": "it has its own, method.weight_decay",
+    }
 
     def __init__(
         self,
@@ -63,18 +69,19 @@ class ICaRL(Method):
 
     def _update_representation(self, task: Task) -> None:
         """Algorithm 3. An old class's target is the answer that the network gives now."""
-        train, old = self.setup.train, task.classes.start
+        train = self.setup.train
         x, y = map(torch.cat, zip((task.x, task.y), self.memory.contents(), strict=True))
-        self.targets = F.one_hot(y, self.setup.num_outputs).to(x.dtype)
-        if old:
-            self.targets[:, :old] = responses(self.model, x)[:, :old].sigmoid()
+        if task.index:
+            self.teacher = Teacher(self.setup, self.model, x)
         self.decay = StepDecay(train.lr, self.lr_milestones, self.lr_factor, self.setup.device)
-        optimizer = SGD(self.model.parameters(), self.decay.rate, train.momentum)
-        self.fit(task.with_data(x, y), optimizer=optimizer)
+        self.fit(task.with_data(x, y), optimizer=self.new_optimizer(self.decay.rate))
 
     def step(self, batch: Batch) -> Tensor:
         self.decay.advance(batch.progress)
-        logits, targets = self.model(batch.x), self.targets.index_select(0, batch.rows)
+        logits = self.model(batch.x)
+        targets = torch.zeros_like(logits).scatter_(1, batch.y[:, None], 1)
+        if old := self.task.classes.start:
+            targets = torch.cat([self.teacher(batch)[:, :old].sigmoid(), targets[:, old:]], dim=1)
         # Summed over the outputs, so that the rate that suits does not depend on their number.
         loss = F.binary_cross_entropy_with_logits(logits, targets, reduction="sum") / len(logits)
         pairs = zip(self.optimizer.gradient(loss), self.optimizer.parameters, strict=True)

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from cl_runner.basics.ranges import Count, Fraction, NonNegative, Positive
 from cl_runner.errors import UserError
 from cl_runner.methods.base import Method, Setup
+from cl_runner.methods.shared.fisher import reserve_fisher
 from cl_runner.models.parts import hidden_layers, stem_of
 from cl_runner.projection.gradients import fisher_diagonal
 from cl_runner.projection.network import Network
@@ -48,6 +49,8 @@ class IMM(Method):
             raise UserError("method=imm needs weights that the tasks share. Raise model.depth.")
         size = COPIES_OF_THE_WEIGHTS * sum(each.nbytes for each in self.model.parameters())
         setup.budget.reserve(size, "IMM's record of solutions", "Choose a smaller model.")
+        if merge == "mode":
+            reserve_fisher(self, fisher_examples)
         self.merge, self.fisher_examples = merge, fisher_examples
         self.newest_weight = newest_weight
         self.l2_transfer, self.drop_transfer = l2_transfer, drop_transfer
@@ -96,7 +99,8 @@ class IMM(Method):
         network = Network(self.model, self.shared_parameters(), outputs)
         generator = self.setup.seeds.generator("fisher", task.index)
         rows = torch.randperm(len(task), generator=generator)[: self.fisher_examples]
-        parts = (fisher_diagonal(network, task.x[rows]) + LEAST_PRECISION).split(network.sizes)
+        fisher = fisher_diagonal(network, task.x[rows], self.setup.activation_bytes)
+        parts = (fisher + LEAST_PRECISION).split(network.sizes)
         named = zip(network.parameters.items(), parts, strict=True)
         return {name: part.view_as(weights) for (name, weights), part in named}
 

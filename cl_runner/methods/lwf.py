@@ -11,7 +11,7 @@ from torch import Tensor
 from cl_runner.basics.ranges import NonNegative, Positive
 from cl_runner.errors import UserError
 from cl_runner.methods.base import Method, Setup
-from cl_runner.methods.shared.distillation import distillation_loss, responses
+from cl_runner.methods.shared.distillation import Teacher, distillation_loss
 from cl_runner.scenarios import Task
 from cl_runner.training.loop import Batch
 
@@ -19,7 +19,7 @@ from cl_runner.training.loop import Batch
 class LwF(Method):
     static_step = True
     caches_stem = True
-    transient = ("recorded",)
+    transient = ("teacher",)
 
     def __init__(
         self,
@@ -40,7 +40,7 @@ class LwF(Method):
                 "one output is always 1. Use method.softmax=shared."
             )
         if self.old_heads:
-            self.recorded = responses(self.model, task.x)
+            self.teacher = Teacher(self.setup, self.model, task.x)
         self.fit(task)
         if self.per_task:
             # Permuted tasks all have the same outputs, which count once.
@@ -54,8 +54,9 @@ class LwF(Method):
             loss = F.cross_entropy(logits[:, new.start : new.stop], batch.y - new.start)
         else:
             loss = self.task.loss(logits, batch.y)
+        if self.old_heads:
+            old = self.teacher(batch)
         for start, stop in self.old_heads:
-            recorded = self.recorded[:, start:stop].index_select(0, batch.rows)
-            drift = distillation_loss(logits[:, start:stop], recorded, self.temperature)
+            drift = distillation_loss(logits[:, start:stop], old[:, start:stop], self.temperature)
             loss = loss + self.strength * drift
         return self.optimizer.minimize(loss)

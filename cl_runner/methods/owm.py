@@ -5,7 +5,7 @@ are numbered as in Guo et al.
 """
 
 from functools import partial
-from typing import Literal
+from typing import ClassVar, Literal
 
 from torch import Tensor
 
@@ -23,6 +23,7 @@ EXAMPLES_THAT_SHOW_THE_LAYERS = 32
 
 class OWM(Guarded[owm.OWM]):
     static_step = True
+    refuses: ClassVar = {"train.clip_norm": "it has its own, method.clip_norm"}
     unchanged_by_steps = ()
 
     def __init__(

@@ -6,6 +6,7 @@ and gathers no rounding errors.
 """
 
 import math
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -42,6 +43,13 @@ class RandomFeatures(nn.Module):
 
 class RLS(Method):
     model: RandomFeatures
+    refuses: ClassVar = dict.fromkeys(
+        (
+            *("optimizer", "schedule", "augment", "train.patience"),
+            *("train.weight_decay", "train.clip_norm", "train.precision"),
+        ),
+        "it takes no steps, but solves for its weights in one pass",
+    )
 
     def __init__(self, setup: Setup, num_features: Natural, ridge: Positive) -> None:
         super().__init__(setup)

@@ -10,7 +10,7 @@ from cl_runner.basics.ranges import Count, Fraction
 from cl_runner.errors import UserError
 
 
-class _ChannelsLast(nn.Module):
+class ChannelsLast(nn.Module):
     """The same values in the memory layout in which convolutions and pooling are fastest."""
 
     def forward(self, x: Tensor) -> Tensor:
@@ -28,10 +28,10 @@ class LeNet(nn.Module):
         freeze_convolutions: bool,
     ) -> None:
         super().__init__()
-        channels, rows, columns = _image_shape(input_shape, smallest=4)
+        channels, rows, columns = image_shape(input_shape, smallest=4)
         self.freezes_stem = freeze_convolutions
         self.stem = nn.Sequential(
-            _ChannelsLast(),
+            ChannelsLast(),
             *(
                 nn.Conv2d(channels, 20, 5, padding=2),
                 nn.BatchNorm2d(20),
@@ -98,8 +98,8 @@ class CNN(nn.Sequential):
         smallest = 1
         for kernel in reversed(kernels):
             smallest = max(2 * smallest + kernel - 3, 1)
-        channels, *sides = _image_shape(input_shape, smallest)
-        layers: list[nn.Module] = [_ChannelsLast()]
+        channels, *sides = image_shape(input_shape, smallest)
+        layers: list[nn.Module] = [ChannelsLast()]
         for kernel, outputs in zip(kernels, self.CHANNELS, strict=True):
             convolution = nn.Conv2d(channels, outputs, kernel, bias=False)
             layers += [nn.ReplicationPad2d(1), convolution, _PooledDropout(dropout)]
@@ -116,7 +116,7 @@ class CNN(nn.Sequential):
                 nn.init.xavier_normal_(layer.weight)
 
 
-def _image_shape(input_shape: tuple[int, ...], smallest: int) -> tuple[int, ...]:
+def image_shape(input_shape: tuple[int, ...], smallest: int) -> tuple[int, ...]:
     if len(input_shape) != 3 or min(input_shape[1:]) < smallest:
         raise UserError(
             f"This model needs images of at least {smallest}×{smallest} pixels, but an example "

@@ -37,6 +37,17 @@ def features_and_logits(model: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
     return features[0], logits
 
 
+def is_large(model: nn.Module) -> bool:
+    """Whether it declares that its time goes into arithmetic rather than into Python."""
+    return getattr(model, "is_large", False) is True
+
+
+def smallest_batch(model: nn.Module) -> int:
+    """BatchNorm cannot train on a single example whose feature maps have shrunk to a point."""
+    kinds = nn.BatchNorm1d | nn.BatchNorm2d
+    return 2 if is_large(model) and any(isinstance(each, kinds) for each in model.modules()) else 1
+
+
 def has_plain_state(model: nn.Module) -> bool:
     """Whether a module of the user's has an attribute that its state_dict leaves out."""
     own = [each for each in model.modules() if not type(each).__module__.startswith("torch.")]

@@ -17,6 +17,7 @@ from cl_runner.projection.network import Network
 from cl_runner.projection.taps import tapping
 
 EXAMPLES_AT_ONCE = 250
+FISHER_BYTES = 2**30  # for the examples whose gradients exist at the same time
 # With more outputs than this, the Fisher takes one sampled label an example rather than all.
 MOST_OUTPUTS_FOR_EXACT_FISHER = 10
 
@@ -130,13 +131,19 @@ def logit_gradients(
     return Gradients.joined([_gradients(network, layers, *group) for group in groups])
 
 
-def fisher_diagonal(network: Network, x: Tensor) -> Tensor:
-    """The mean over examples of E_c[(∇ log p_c)²], with c drawn from the model's own softmax."""
-    layers = factored_layers(network, x)
+def fisher_diagonal(network: Network, x: Tensor, activation_bytes: int = 0) -> Tensor:
+    """The mean over examples of E_c[(∇ log p_c)²], with c drawn from the model's own softmax.
+
+    `activation_bytes` are those of one example, which with its gradient decide how many go at once.
+    """
+    factored = sum(each.weight.numel() for each in factored_layers(network, x[:3]))
+    fitting = FISHER_BYTES // fisher_bytes_each(network.size - factored, activation_bytes)
+    at_once = min(max(fitting, 1), EXAMPLES_AT_ONCE)
+    layers = factored_layers(network, x, at_once)
     total = torch.zeros(
         network.size, dtype=next(iter(network.parameters.values())).dtype, device=x.device
     )
-    for examples in x.split(EXAMPLES_AT_ONCE):
+    for examples in x.split(at_once):
         with torch.no_grad():
             p = network(examples).softmax(1)
         one_hot = torch.eye(p.shape[1], dtype=p.dtype, device=p.device)
@@ -149,8 +156,15 @@ def fisher_diagonal(network: Network, x: Tensor) -> Tensor:
     return total / len(x)
 
 
+def fisher_bytes_each(num_whole_weights: int, activation_bytes: int) -> int:
+    """An example's gradient, where it is not factored, and the square of it."""
+    return 2 * 4 * max(num_whole_weights, 1) + activation_bytes
+
+
 @torch.enable_grad()
-def factored_layers(network: Network, x: Tensor) -> list[nn.Linear]:
+def factored_layers(
+    network: Network, x: Tensor, at_once: int = EXAMPLES_AT_ONCE
+) -> list[nn.Linear]:
     """The linear layers whose gradient really is δhᵀ, in the order of the network's weights.
 
     That fails for a layer that is called twice or on a sequence, or whose weights serve elsewhere
@@ -165,7 +179,7 @@ def factored_layers(network: Network, x: Tensor) -> list[nn.Linear]:
     candidates = [m for m in network.model.modules() if isinstance(m, nn.Linear) and is_whole(m)]
     if not x.is_floating_point() and x.ndim == 1:  # numbers that stand for examples in batches
         return []
-    for examples in x.split(EXAMPLES_AT_ONCE):
+    for examples in x.split(at_once):
         candidates = candidates and _factoring(network, candidates, examples)
     return sorted(candidates, key=lambda layer: positions[layer.weight])
 

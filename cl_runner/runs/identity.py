@@ -8,13 +8,24 @@ from typing import Any
 
 # The other top-level keys say where and how fast a run is computed, not what it computes.
 DECIDING = (
-    *("method", "dataset", "model", "scenario", "train"),
+    *("method", "dataset", "model", "scenario", "train", "optimizer", "schedule", "augment"),
     *("seed", "tune", "higher_order_directions", "fingerprints"),
 )
 
 # Settings that the first release did not have, each with the value that gives what it did. At that
 # value they are no part of a run's identity, so its stored runs keep their names.
-IMPLIED: dict[str, Any] = {"dataset.statistics": "all_tasks", "dataset.precision": "float32"}
+IMPLIED: dict[str, Any] = {
+    "dataset.statistics": "all_tasks",
+    "dataset.precision": "float32",
+    "optimizer.name": "sgd",
+    "optimizer._target_": "torch.optim.SGD",
+    "optimizer.nesterov": False,
+    "schedule.name": "constant",
+    "augment.name": "none",
+    "train.weight_decay": 0.0,
+    "train.validation_fraction": 0.1,
+    "train.precision": "float32",
+}
 _IMPLIED_SCENARIOS = {
     "task_il": "cl_runner.scenarios.TaskIncremental",
     "class_il": "cl_runner.scenarios.ClassIncremental",
@@ -37,7 +48,7 @@ def deciding_settings(config: Mapping[str, Any]) -> dict[str, Any]:
         else:
             settings[key] = value
     settings.pop("dataset.path", None)
-    for section in ("method", "model", "scenario", "dataset"):
+    for section in ("method", "model", "scenario", "dataset", "optimizer", "schedule", "augment"):
         if settings.get(f"fingerprints.{section}_code"):
             settings.pop(f"{section}._target_", None)
     if not _measures_statistics(config.get("dataset") or {}):

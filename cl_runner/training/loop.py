@@ -13,7 +13,9 @@ from tqdm import tqdm
 from cl_runner.basics.seeds import Seeds
 from cl_runner.errors import Diverged
 from cl_runner.training.acceleration import Accelerator, Execution, IndexedStep
+from cl_runner.training.augmentation import Augmentation
 from cl_runner.training.checkpoints import Checkpoints
+from cl_runner.training.course import Course
 from cl_runner.training.stopwatch import Stopwatch
 
 
@@ -22,6 +24,12 @@ class Batch(NamedTuple):
     y: Tensor
     rows: Tensor  # where x and y lie in the data being fitted
     progress: Tensor  # a scalar that runs from 0 towards 1 over the fit
+    unaugmented: Tensor | None = None
+
+    @property
+    def original(self) -> Tensor:
+        """x before any augmentation, which is what a memory stores."""
+        return self.x if self.unaugmented is None else self.unaugmented
 
 
 Step = Callable[[Batch], Tensor]
@@ -46,6 +54,9 @@ class Loop:
         self.stopwatch = Stopwatch(device)
         self.checkpoints: Checkpoints | None = None
         self.curves: list[tuple[int, str, list[float]]] = []
+        # Is given each curve as it grows: its place in `curves`, its task, name and values.
+        self.watcher: Callable[[int, int, str, list[float]], None] | None = None
+        self.augmentation: Augmentation | None = None
         self._seeds, self._device, self._show_progress = seeds, device, show_progress
         self._accelerator = Accelerator(execution, device)
         self._is_looping = False
@@ -62,9 +73,19 @@ class Loop:
 
     def begin_task(self, index: int) -> None:
         self._task, self._loops_begun, self._fits_begun = index, 0, 0
+        self._position = self._augmented = 0
 
     def add_curve(self, name: str, values: Tensor) -> None:
+        self._show_curve(name, values)
         self.curves.append((self._task + 1, name, values.tolist()))
+
+    def augment(self, x: Tensor) -> Tensor:
+        """Drawn from the step's place in the run, so that a checkpoint needs no record of it."""
+        if self.augmentation is None:
+            return x
+        self._augmented += 1
+        place = self._task, self._fits_begun, self._position, self._augmented
+        return self.augmentation(x, self._seeds.of("augmentation", *place))
 
     def resumable(self, count: int, state: Any, name: str) -> Iterator[int]:
         """`range(count)` with a progress bar, which a resumed run enters where it was stopped.
@@ -105,46 +126,78 @@ class Loop:
         periodic: Periodic | None = None,
         after_epoch: Callable[[int], None] | None = None,
         name: str = "train",
+        course: Course | None = None,
+        smallest_batch: int = 1,
     ) -> None:
         """Call `step` on shuffled batches. A `static` step runs the same operations every time."""
-        per_epoch = max(len(y) // batch_size, 1) if drop_last else math.ceil(len(y) / batch_size)
+        size = len(course.trained_rows) if course else len(y)
+        drop_last = drop_last or size % batch_size < smallest_batch
+        per_epoch = max(size // batch_size, 1) if drop_last else math.ceil(size / batch_size)
         count, fit = epochs * per_epoch, self._fits_begun
         self._fits_begun += 1
         total, losses = torch.zeros((), device=self._device), torch.zeros(epochs)
         state = [state, total, losses]
+        if course:
+            course.begin(count)
+            state.append(course)
 
         def eager(rows: Tensor, progress: Tensor) -> None:
             batch = Batch(x.index_select(0, rows), y.index_select(0, rows), rows, progress)
+            if self.augmentation:
+                batch = batch._replace(x=self.augment(batch.x), unaugmented=batch.x)
             total.add_(step(batch).detach())
 
         def batches_of(epoch: int) -> list[tuple[Tensor, Tensor]]:
             # Drawn from the epoch's number, so that a checkpoint needs no record of the order.
             generator = self._seeds.generator("order", self._task, fit, epoch)
-            order = torch.randperm(len(y), generator=generator).to(self._device)
+            order = torch.randperm(size, generator=generator).to(self._device)
+            order = course.trained_rows[order] if course else order
             steps = torch.arange(epoch * per_epoch, (epoch + 1) * per_epoch, device=self._device)
             return list(zip(order.split(batch_size), (steps / count).unbind(), strict=False))
 
         fast: IndexedStep | None = None
         batches: list[tuple[Tensor, Tensor]] = []
-        short_slot = len(y) // batch_size or None  # an epoch's last batch, if it is not full
+        short_slot = size // batch_size or None  # an epoch's last batch, if it is not full
         with self.stopwatch.phase("train"):
             for position in self.resumable(count, state, name):
+                if course and course.has_ended:
+                    continue  # to the end, where a checkpoint records the fit as finished
                 epoch, slot = divmod(position, per_epoch)
+                self._position, self._augmented = position, 0
                 if slot == 0 or not batches:
                     batches = batches_of(epoch)
                     fast = fast or self._accelerated(eager, batches[0], state, static, count)
                 (eager if slot == short_slot else fast)(*batches[slot])  # type: ignore[misc]
-                if periodic and ((position + 1) % periodic.steps == 0 or position + 1 == count):
+                # The weights that are validated may be the last, so they must be whole too.
+                validates = course and course.validates and slot + 1 == per_epoch
+                if periodic and (
+                    (position + 1) % periodic.steps == 0 or position + 1 == count or validates
+                ):
                     periodic.action()
+                if course and position + 1 < count:
+                    course.after_step()
                 if slot + 1 == per_epoch:
                     losses[epoch] = loss = total.item() / per_epoch  # the epoch's only host read
                     total.zero_()
                     if not math.isfinite(loss):
                         self.add_curve(name, losses[: epoch + 1])
                         raise Diverged(f"the loss is {loss} in epoch {epoch + 1}")
+                    self._show_curve(name, losses[: epoch + 1])
+                    if course and validates:
+                        course.validate()
                     if after_epoch:
                         after_epoch(epoch)
-        self.add_curve(name, losses)
+        self._position, self._augmented = count, 0
+        if course and course.validates:
+            course.restore_best()
+            self.add_curve(name, losses[: len(course.losses)])
+            self.add_curve("validation", torch.tensor(course.losses))
+        else:
+            self.add_curve(name, losses)
+
+    def _show_curve(self, name: str, values: Tensor) -> None:
+        if self.watcher:
+            self.watcher(len(self.curves), self._task + 1, name, values.tolist())
 
     def _accelerated(
         self, step: IndexedStep, batch: tuple[Tensor, Tensor], state: Any, static: bool, count: int

@@ -7,7 +7,7 @@ from torch.func import functional_call
 
 from cl_runner.errors import UserError
 from cl_runner.methods.hnet.hypernetwork import ChunkedHypernetwork
-from cl_runner.training.adam import Adam
+from cl_runner.training.recipe import Recipe, Training
 from tests.methods.batch_support import (
     activations,
     array,
@@ -55,7 +55,8 @@ def test_the_chunks_are_joined_and_cut_to_length():
 def test_adam_is_torch_s_and_can_look_ahead_without_moving():
     ours = torch.randn(3, 4, dtype=torch.float64, requires_grad=True)
     theirs = ours.detach().clone()
-    optimizer, reference = Adam([ours], 0.1, 0.5), torch.optim.Adam([theirs], 0.1, (0.5, 0.999))
+    optimizer = Recipe(Training(1, 1, 0.1, 0.5, False, False)).new_adam([ours])
+    reference = torch.optim.Adam([theirs], 0.1, (0.5, 0.999))
     for _ in range(4):
         theirs.grad = torch.randn(4, 3, dtype=torch.float64).T
         (ahead,) = optimizer.look_ahead([theirs.grad])

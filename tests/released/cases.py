@@ -74,6 +74,10 @@ CASES = METHODS | {
     "lenet": f"method=ogd model=lenet {IMAGES} method.num_directions=4",
     "owm_cnn": f"method=owm model=owm_cnn {IMAGES} scenario=class_il",
     "aop_cnn": f"method=aop model=aop_cnn {IMAGES} scenario=class_il",
+    "alexnet": f"method=gpm model=alexnet {IMAGES} dataset.pad_to=19 scenario.train_per_class=10",
+    "resnet18": f"method=sgd model=resnet18 {IMAGES} scenario.train_per_class=10",
+    "adamw": f"method=er {CLASSES} optimizer=adamw schedule=cosine augment=crop_flip",
+    "plateau": f"method=sgd {TASKS} schedule=plateau schedule.patience=1 train.patience=2",
 }
 
 

@@ -26,4 +26,5 @@ def test_run_gives_its_golden_result(name, tmp_path):
 @pytest.mark.parametrize("group", ["method", "model", "scenario"])
 def test_every_built_in_choice_has_a_golden_run(group):
     words = {"model=mlp", *" ".join(cases.CASES.values()).split()}
+    words |= {"model=timm", "model=transformer"}  # tests/models holds them to their libraries
     assert {f"{group}={file.stem}" for file in (ROOT / "conf" / group).glob("*.yaml")} <= words

@@ -13,7 +13,7 @@ import copy
 import math
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
@@ -29,7 +29,6 @@ from cl_runner.methods.shared.distillation import distillation_loss
 from cl_runner.methods.shared.networks import AnyModule, count_parameters, made_within_budget
 from cl_runner.scenarios import Task
 from cl_runner.scenarios.task import MASKED
-from cl_runner.training.adam import Adam
 from cl_runner.training.loop import Batch
 
 Variant = Literal["replay", "task_inference", "entropy", "task_given"]
@@ -39,6 +38,12 @@ class HNET(Method):
     scenarios = ("class_il", "task_il")
     static_step = True
     predicts_with = ("heads", "task_predictor")
+    refuses: ClassVar = {
+        "optimizer": "it is defined with Adam",
+        "train.patience": "it fits several networks, and no one loss tells when all have finished",
+        "train.precision": "it generates weights, which bfloat16 would round",
+        "augment": "it replays a generator's samples, and that would learn the augmented images",
+    }
 
     def __init__(
         self,
@@ -135,10 +140,10 @@ class HNET(Method):
         name: str,
     ) -> None:
         """Eq. 2: the task's loss + β/(t − 1) · Σₖ ‖h(eₖ; Θ*) − h(eₖ; Θ + ΔΘ)‖² over old tasks k."""
-        hypernetwork, train = network.hypernetwork, self.setup.train
+        hypernetwork, recipe = network.hypernetwork, self.setup.recipe
         names = [name for name, _ in hypernetwork.named_parameters()]
-        shared = Adam(hypernetwork.parameters(), train.lr, train.momentum)
-        own = Adam([network.embeddings[task.index], *unprotected], train.lr, train.momentum)
+        shared = recipe.new_adam(hypernetwork.parameters())
+        own = recipe.new_adam([network.embeddings[task.index], *unprotected])
         with torch.no_grad():
             old_embeddings = torch.stack(list(network.embeddings))[: task.index]
             old_weights = hypernetwork(old_embeddings) if task.index else torch.empty(0)
@@ -151,7 +156,7 @@ class HNET(Method):
             own.update(own_gradient)
             if task.index and self.strength:
                 # ΔΘ is a constant, so the gradient at Θ + ΔΘ is the gradient with respect to Θ.
-                ahead = [weights.requires_grad_() for weights in shared.look_ahead(gradient)]
+                ahead = shared.look_ahead(gradient)
                 theta = dict(zip(names, ahead, strict=True))
                 weights = functional_call(hypernetwork, theta, (old_embeddings,))
                 drift = F.mse_loss(weights, old_weights, reduction="sum")
@@ -195,7 +200,7 @@ class HNET(Method):
     def _fit_with_replay(self, network: nn.Module, task: Task, seen: int, name: str) -> None:
         """Half the loss is on the real batch, and half on as many samples of the old tasks."""
         train, old_tasks = self.setup.train, range(task.index)
-        optimizer = Adam(network.parameters(), train.lr, train.momentum)
+        optimizer = self.setup.recipe.new_adam(network.parameters())
         teacher = copy.deepcopy(network).requires_grad_(False)
         with torch.no_grad():
             decoders = [self.decoder.weights(each) for each in old_tasks]

@@ -5,7 +5,7 @@ alone. The decoder's samples, which have no labels, hold all the networks to the
 """
 
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -19,9 +19,8 @@ from cl_runner.methods.shared.networks import count_parameters, made_within_budg
 from cl_runner.models.parts import INFERENCE_BATCH_SIZE, head_of
 from cl_runner.projection.network import evaluating
 from cl_runner.scenarios import Task
-from cl_runner.training.adam import Adam
 from cl_runner.training.loop import Batch
-from cl_runner.training.optimizer import SGD
+from cl_runner.training.optimizer import Optimizer
 
 # Fixed in the authors' code.
 KERNEL_SCALES = (0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0)
@@ -47,6 +46,13 @@ class PGMA(Method):
     static_step = True
     predicts_with = ("scale", "encoder", "generator")
     transient = ("pool", "autoencoder_optimizer")
+    refuses: ClassVar = {
+        "optimizer": "it is defined with Adam",
+        "train.patience": "it fits several networks, and no one loss tells when all have finished",
+        "train.precision": "it generates weights, which bfloat16 would round",
+        "augment": "it replays a generator's samples, and that would learn the augmented images",
+        "train.clip_norm": "it clips its gradients as its authors do",
+    }
 
     def __init__(
         self,
@@ -102,7 +108,7 @@ class PGMA(Method):
         setup.budget.reserve(size, "PGMA's pool of samples", "Lower method.pool_size.")
 
     def learn(self, task: Task) -> None:
-        adam = partial(Adam, lr=self.setup.train.lr, momentum=self.setup.train.momentum)
+        adam = self.setup.recipe.new_adam
         self.pool: Pool | None = None
         if task.index == 0:
             self.scale.measure(task.x)
@@ -154,7 +160,7 @@ class PGMA(Method):
             activations = self._activations(old.samples, old.encodings)
         return loss + self.solver_retention * _squared_distance(activations, old.activations)
 
-    def _pretrain_encoder(self, task: Task, optimizer: Adam) -> None:
+    def _pretrain_encoder(self, task: Task, optimizer: Optimizer) -> None:
         """Until the codes have about the prior's mean and covariance."""
         state = [self.encoder, optimizer]
         for _ in self.setup.loop.resumable(PRETRAINING_STEPS, state, "encoder"):
@@ -207,7 +213,7 @@ def _distance(one: Tensor, other: Tensor) -> Tensor:
     return torch.linalg.vector_norm((one - other).flatten(1), dim=1).mean()
 
 
-def _descend(optimizer: SGD, loss: Tensor) -> Tensor:
+def _descend(optimizer: Optimizer, loss: Tensor) -> Tensor:
     gradient = optimizer.gradient(loss)
     shrink = (LARGEST_GRADIENT / nn.utils.get_total_norm(gradient)).clamp(max=1)
     optimizer.update([each * shrink for each in gradient])

@@ -5,7 +5,7 @@ random paths are trained beside the frozen earlier ones, with rehearsal and dist
 best is kept.
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -15,13 +15,13 @@ from cl_runner.basics.ranges import Count, Fraction, NonNegative, Positive, Shar
 from cl_runner.errors import UserError
 from cl_runner.methods.base import Method, Setup
 from cl_runner.methods.rpsnet.modular import ModularLayer, make_modular
-from cl_runner.methods.shared.distillation import responses
+from cl_runner.methods.shared.distillation import Teacher, responses
 from cl_runner.methods.shared.networks import count_parameters
-from cl_runner.methods.shared.replay import Memory, rank_in_class
+from cl_runner.methods.shared.replay import Memory
 from cl_runner.models.parts import hidden_layers
 from cl_runner.projection.network import evaluating
 from cl_runner.scenarios import Task
-from cl_runner.training.adam import Adam
+from cl_runner.training.course import rank_in_class
 from cl_runner.training.loop import Batch
 from cl_runner.training.state import clone
 from cl_runner.training.step_decay import StepDecay
@@ -33,7 +33,12 @@ class RPSnet(Method):
     scenarios = ("class_il",)
     stores_raw_data = True
     static_step = True
-    transient = ("targets", "decay")
+    transient = ("teacher", "decay")
+    refuses: ClassVar = {
+        "optimizer": "it is defined with Adam",
+        "schedule": "it has its own, method.lr_milestones",
+        "train.patience": "it keeps its best epoch by itself, on method.validation_fraction",
+    }
     # A checkpoint records every candidate's fit, so each names the few weights that it changes.
     unchanged_by_steps = ("model",)
 
@@ -98,7 +103,10 @@ class RPSnet(Method):
         logits = self.model(batch.x)
         loss = F.cross_entropy(logits[:, : self.task.num_seen], batch.y)
         if weight := self.distillation_weight(self.task.index):
-            targets = self.targets.index_select(0, batch.rows)
+            old = self.task.classes.start
+            labels = torch.zeros_like(logits).scatter_(1, batch.y[:, None], 1)
+            targets = torch.cat([self.teacher(batch)[:, :old], labels[:, old:]], dim=1)
+            targets = (targets / self.temperature).softmax(1)
             terms = F.kl_div((logits / self.temperature).log_softmax(1), targets, reduction="none")
             loss = loss + weight * terms.clamp(min=0).sum() / len(logits)
         return self.optimizer.minimize(loss)
@@ -134,14 +142,11 @@ class RPSnet(Method):
 
     def _fit_path(self, task: Task, name: str) -> dict[str, Any]:
         """The weights after the epoch that did best on the held-out examples, and its score."""
-        train, old = self.setup.train, task.classes.start
-        # The teacher is the network as it is now, with the new path's untrained modules.
-        targets = F.one_hot(task.y, self.setup.num_outputs).to(task.x.dtype)
-        if old:
-            targets[:, :old] = responses(self.model, task.x)[:, :old]
-        self.targets = (targets / self.temperature).softmax(1)
+        train = self.setup.train
+        if task.index:  # the network as it is now, with the new path's untrained modules
+            self.teacher = Teacher(self.setup, self.model, task.x)
         self.decay = StepDecay(train.lr, self.lr_milestones, self.lr_factor, self.setup.device)
-        optimizer = Adam(self.model.parameters(), self.decay.rate, train.momentum)
+        optimizer = self.setup.recipe.new_adam(self.model.parameters(), self.decay.rate)
         changing = {n: w.detach() for n, w in self.model.named_parameters() if w.requires_grad}
         changing |= dict(self.model.named_buffers())
         best: dict[str, Any] = {"correct": 0, "weights": {}}

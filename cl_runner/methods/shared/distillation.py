@@ -1,18 +1,39 @@
 """Recording what a network answers, and holding a later network to those answers."""
 
+import copy
 from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
+from cl_runner.methods.base import Setup
 from cl_runner.models.parts import INFERENCE_BATCH_SIZE
+from cl_runner.training.loop import Batch
 
 
 @torch.no_grad()
 def responses(network: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """Taken before a fit, these stand in for a frozen copy of the network that runs every step."""
     return torch.cat([network(part) for part in x.split(INFERENCE_BATCH_SIZE)])
+
+
+class Teacher:
+    """What the model answers now, for the batches of a coming fit on `x`.
+
+    Where the examples are the same in every epoch, their answers are recorded once. Augmented ones
+    need a frozen copy of the model, which runs in every step.
+    """
+
+    def __init__(self, setup: Setup, model: nn.Module, x: Tensor) -> None:
+        if setup.shortcuts.inputs_are_fixed:
+            self._recorded, self._frozen = responses(model, x), None
+        else:
+            self._frozen = copy.deepcopy(model).requires_grad_(False)
+
+    def __call__(self, batch: Batch) -> Tensor:
+        if self._frozen is None:
+            return self._recorded.index_select(0, batch.rows)
+        return self._frozen(batch.x)
 
 
 def distillation_loss(logits: Tensor, teacher_logits: Tensor, temperature: float) -> Tensor:

@@ -62,8 +62,7 @@ def clipping(squares: list[Tensor], clip_norm: float) -> Tensor:
 
 
 def _is_allowed(method: Guarded[Any]) -> bool:
-    shortcuts = method.setup.shortcuts
-    return shortcuts.may_rewrite_step and shortcuts.updates_follow_gradients
+    return method.setup.shortcuts.may_rewrite_step
 
 
 def _step(method: Guarded[Any], visit: Visit, clip_norm: float | None, batch: Batch) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor
 from cl_runner.methods.base import Method, Setup
 from cl_runner.models.parts import past_stem
 from cl_runner.scenarios import Task
+from cl_runner.training.course import rank_in_class
 from cl_runner.training.loop import Batch
 
 # The memory itself, and the copies that wait for a checkpoint.
@@ -72,13 +73,6 @@ class Memory:
         return torch.arange(self.capacity, device=self.y.device) < self.size
 
 
-def rank_in_class(y: Tensor) -> Tensor:
-    """For each label, how many equal ones come before it."""
-    labels, order = y.sort(stable=True)
-    ranks = torch.arange(len(y), device=y.device) - torch.searchsorted(labels, labels)
-    return torch.empty_like(y).scatter_(0, order, ranks)
-
-
 class Reservoir:
     """Vitter's Algorithm R: the memory is a uniform sample of all that it was offered."""
 
@@ -138,6 +132,11 @@ class Replay(Method):
         self.follow_stem(task)
         self.unseen = torch.ones(len(task), dtype=torch.bool, device=self.setup.device)
         self.fit(task, state=[self.unseen])
+
+    def reserve_replayed(self, count: int, key: str = "replay_size") -> None:
+        """For the activations of the stored examples that a step trains on."""
+        size = min(count, self.memory.capacity) * self.setup.activation_bytes
+        self.setup.budget.reserve(size, "A replayed batch", f"Lower method.{key}.")
 
     def follow_stem(self, task: Task) -> None:
         """Once a frozen stem's outputs stand in for the task's images, they do in the memory."""

@@ -109,6 +109,8 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if op.namespace == "profiler":  # torch.optim marks its steps
+            return op(*args, **kwargs)
         _refuse_host_reads(op, args)
         result = op(*args, **kwargs)
         self._alive += [args, kwargs, result]

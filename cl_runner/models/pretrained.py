@@ -1,0 +1,211 @@
+"""A network from timm or Hugging Face under a new linear head, trained whole or through LoRA."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cl_runner.basics.ranges import Count
+from cl_runner.data.digests import array_digest, file_digest, text_digest
+from cl_runner.errors import UserError
+from cl_runner.models.convolutional import ChannelsLast, image_shape
+
+# Of the files in a checkpoint's folder, those that a model or its tokenizer may be made from.
+MODEL_SUFFIXES = (".json", ".safetensors", ".bin", ".pth", ".pt", ".txt", ".model")
+
+
+class Pretrained(nn.Module, ABC):
+    is_large = True
+
+    def __init__(
+        self,
+        encoder: nn.Module,
+        num_features: int,
+        num_outputs: int,
+        lora_rank: int | None,
+        lora_layers: list[str] | None,
+    ) -> None:
+        super().__init__()
+        if lora_layers and not lora_rank:
+            raise UserError("model.lora_layers needs a model.lora_rank.")
+        self.encoder, self.is_adapted = encoder, lora_rank is not None
+        self.head = nn.Linear(num_features, num_outputs)
+        if lora_rank:
+            _add_lora(encoder, lora_rank, lora_layers)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for module in self.encoder.modules() if self.is_adapted else ():
+            if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
+                module.eval()  # its statistics are part of the frozen network
+        return self
+
+    @classmethod
+    def digest(cls, checkpoint: str, pretrained: bool) -> str:
+        """Tells what the checkpoint holds from anything else that its name may come to mean."""
+        if (folder := Path(checkpoint).expanduser()).is_dir():
+            files = [file for file in sorted(folder.iterdir()) if file.suffix in MODEL_SUFFIXES]
+            return text_digest(" ".join(map(file_digest, files)))[:16]
+        return _digest_by_name(cls, checkpoint) if pretrained else ""
+
+    @staticmethod
+    @abstractmethod
+    def load(checkpoint: str, pretrained: bool) -> Any:
+        """The network without a classifier."""
+
+
+class Timm(Pretrained):
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(
+        self,
+        input_shape: tuple[int, ...],
+        num_outputs: int,
+        checkpoint: str,
+        pretrained: bool,
+        image_size: Count | None,
+        lora_rank: Count | None,
+        lora_layers: list[str] | None,
+    ) -> None:
+        channels, *sides = image_shape(input_shape, smallest=1)
+        if channels not in (1, 3):
+            raise UserError(f"model=timm needs images with 1 or 3 channels, not {channels}.")
+        encoder = self.load(checkpoint, pretrained)
+        if encoder.pretrained_cfg.get("fixed_input_size"):
+            sides = list(encoder.pretrained_cfg["input_size"][1:])
+            if image_size not in (None, sides[0]):  # timm then resamples the position embeddings
+                encoder = self.load(checkpoint, pretrained, img_size=image_size)
+        super().__init__(encoder, encoder.head_hidden_size, num_outputs, lora_rank, lora_layers)
+        self.sides = [image_size] * 2 if image_size else sides
+        self.layout = ChannelsLast()
+        self.own_statistics = encoder.pretrained_cfg["mean"], encoder.pretrained_cfg["std"]
+        self.register_buffer("scale", torch.ones(3, 1, 1))
+        self.register_buffer("shift", torch.zeros(3, 1, 1))
+
+    def undo_normalization(self, mean: Tensor, std: Tensor) -> None:
+        """The encoder gets pixels normalised as in its own training, however the data's are."""
+        own_mean, own_std = self.scale.new_tensor(self.own_statistics).view(2, -1, 1, 1)
+        self.scale.copy_(std.to(own_std) / own_std)
+        self.shift.copy_((mean.to(own_std) - own_mean) / own_std)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = torch.addcmul(self.shift, x, self.scale)  # which also turns grey into colour
+        if list(x.shape[2:]) != self.sides:
+            x = F.interpolate(x, self.sides, mode="bicubic", antialias=True)
+        return self.head(self.encoder(self.layout(x)))
+
+    @staticmethod
+    def load(checkpoint: str, pretrained: bool, **options: Any) -> Any:
+        folder = Path(checkpoint).expanduser()
+        name = f"local-dir:{folder}" if folder.is_dir() else checkpoint.removeprefix("timm/")
+        with _explained(f"model.checkpoint={checkpoint}"):
+            import timm
+
+            name = f"hf-hub:{name}" if "/" in name and ":" not in name else name
+            return timm.create_model(name, pretrained, num_classes=0, **options)
+
+
+class Transformer(Pretrained):
+    """It takes token numbers, padded on the right with -1. A text is the mean of its tokens."""
+
+    def __init__(
+        self,
+        input_shape: tuple[int, ...],
+        num_outputs: int,
+        checkpoint: str,
+        pretrained: bool,
+        lora_rank: Count | None,
+        lora_layers: list[str] | None,
+    ) -> None:
+        encoder = self.load(checkpoint, pretrained)
+        if input_shape[0] > (most := getattr(encoder.config, "max_position_embeddings", 2**31)):
+            raise UserError(f"{checkpoint} reads at most {most} tokens. Lower dataset.max_tokens.")
+        super().__init__(encoder, encoder.config.hidden_size, num_outputs, lora_rank, lora_layers)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x[:, : max(int((x >= 0).sum(1).max()), 1)]
+        is_token = x >= 0
+        tokens = self.encoder(input_ids=x.long().clamp(min=0), attention_mask=is_token.long())[0]
+        shares = is_token / is_token.sum(1, keepdim=True).clamp(min=1)
+        return self.head((tokens * shares[..., None]).sum(1))
+
+    @staticmethod
+    def load(checkpoint: str, pretrained: bool) -> Any:
+        with _explained(f"model.checkpoint={checkpoint}"), _quiet_transformers() as transformers:
+            name = str(Path(checkpoint).expanduser())
+            config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+            is_listed = type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
+            kind = transformers.AutoModelForTextEncoding if is_listed else transformers.AutoModel
+            if not pretrained:
+                encoder, missing = kind.from_config(config, dtype=torch.float32), []
+            else:
+                encoder, report = kind.from_pretrained(
+                    name, dtype=torch.float32, output_loading_info=True
+                )
+                missing = sorted(key for key in report["missing_keys"] if "pooler" not in key)
+            if missing:
+                raise ValueError(f"it lacks {len(missing)} of the weights, such as {missing[0]}")
+        if getattr(encoder, "pooler", None) is not None:
+            encoder.pooler = None  # nothing reads it
+        return encoder
+
+
+def _add_lora(encoder: nn.Module, rank: int, layers: list[str] | None) -> None:
+    """Each layer's weights W become W + BA, and only A and B learn (Hu et al. 2022, with α = r)."""
+    with _explained(f"model.lora_rank={rank}"):
+        import peft
+        from transformers.pytorch_utils import Conv1D  # GPT-2's linear layer
+
+        is_transposed = any(isinstance(each, Conv1D) for each in encoder.modules())
+        every = [
+            name
+            for name, each in encoder.named_modules()
+            if isinstance(each, nn.Linear | Conv1D | nn.Conv2d) and getattr(each, "groups", 1) == 1
+        ]
+        config = peft.LoraConfig(
+            r=rank, lora_alpha=rank, target_modules=layers or every, fan_in_fan_out=is_transposed
+        )
+        peft.inject_adapter_in_model(config, encoder)
+
+
+@cache
+def _digest_by_name(kind: type[Pretrained], checkpoint: str) -> str:
+    with torch.random.fork_rng(devices=[]):
+        weights = kind.load(checkpoint, True).state_dict().values()
+    return text_digest(" ".join(array_digest(each.float().numpy()) for each in weights))[:16]
+
+
+@contextmanager
+def _explained(setting: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        advice = "pip install 'cl_runner[pretrained]'"
+        raise UserError(f"{setting} needs {error.name}: {advice}") from error
+    except Exception as error:  # these libraries and the hub's client share no narrower class
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+        raise UserError(f"{setting} cannot be used: {cause}") from error
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[Any]:
+    """Without its progress bars, and its table of the checkpoint's weights that we do not use."""
+    import transformers
+    from transformers.utils import logging
+
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield transformers
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()

@@ -1,0 +1,34 @@
+"""ResNet-18 (He et al. 2016), from torchvision's blocks."""
+
+from torch import nn
+
+from cl_runner.basics.ranges import Count
+from cl_runner.models.convolutional import ChannelsLast, image_shape
+
+# Up to this side, the first layer keeps the resolution, as is usual for CIFAR and Tiny ImageNet.
+LARGEST_SMALL_IMAGE = 64
+
+
+class ResNet18(nn.Sequential):
+    is_large = True
+
+    def __init__(self, input_shape: tuple[int, ...], num_outputs: int, width: Count) -> None:
+        from torchvision.models.resnet import BasicBlock, conv1x1  # slow to import
+
+        channels, *sides = image_shape(input_shape, smallest=1)
+        is_small = max(sides) <= LARGEST_SMALL_IMAGE
+        kernel, stride = (3, 1) if is_small else (7, 2)
+        layers = [
+            ChannelsLast(),
+            nn.Conv2d(channels, width, kernel, stride, padding=kernel // 2, bias=False),
+            nn.BatchNorm2d(width),
+            nn.ReLU(inplace=True),
+            nn.Identity() if is_small else nn.MaxPool2d(3, stride=2, padding=1),
+            BasicBlock(width, width),
+            BasicBlock(width, width),
+        ]
+        for inputs in (width, 2 * width, 4 * width):
+            skip = nn.Sequential(conv1x1(inputs, 2 * inputs, stride=2), nn.BatchNorm2d(2 * inputs))
+            layers += [BasicBlock(inputs, 2 * inputs, 2, skip), BasicBlock(2 * inputs, 2 * inputs)]
+        head = nn.Linear(8 * width, num_outputs)
+        super().__init__(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), head)

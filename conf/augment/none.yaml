@@ -1,0 +1,2 @@
+_target_: null
+name: none

@@ -1,0 +1,127 @@
+"""Tiny checkpoints of timm and Hugging Face, made from configs."""
+
+import json
+
+import numpy as np
+import pytest
+import timm
+import torch
+import transformers
+from safetensors.torch import save_file
+
+from cl_runner.errors import UserError
+from cl_runner.experiment.trained import load_model
+from cl_runner.models import Timm, Transformer
+from tests.released import cases
+from tests.support import built, job, learn, run
+
+pytestmark = pytest.mark.slow  # for their imports
+
+DATA = [*cases.DATA.split(), f"dataset.path={cases.DIGITS}", "dataset.pad_to=32"]
+TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "vocab_size": 30}
+
+
+def save_timm(folder, architecture="test_resnet"):
+    model = timm.create_model(architecture, num_classes=5).eval()
+    settings = {**model.pretrained_cfg, "mean": [0.3, 0.4, 0.5], "std": [0.2, 0.3, 0.4]}
+    config = {"architecture": architecture, "num_classes": 5, "pretrained_cfg": settings}
+    (folder / "config.json").write_text(json.dumps(config))
+    save_file(model.state_dict(), folder / "model.safetensors")
+    return model
+
+
+def timm_run(folder, *words):
+    return [*DATA, "model=timm", f"model.checkpoint={folder}", "train.epochs=1", *words]
+
+
+def test_timms_encoder_gets_its_weights_and_its_own_normalisation(tmp_path):
+    original = save_timm(tmp_path)
+    scenario, method = built(*timm_run(tmp_path, "method=sgd"))
+    x = scenario.task(0).x[:3]
+    mean, std = torch.tensor([[0.3, 0.4, 0.5], [0.2, 0.3, 0.4]]).view(2, 3, 1, 1)
+    maps = original.forward_features((0.2 * x + 0.1 - mean) / std)
+    expected = method.model.head(original.forward_head(maps, pre_logits=True))
+    torch.testing.assert_close(method.model(x), expected, atol=1e-5, rtol=1e-4)
+
+
+def test_other_weights_under_one_name_make_another_run(tmp_path):
+    folders = []
+    for seed in (0, 0, 1):
+        torch.manual_seed(seed)
+        save_timm(tmp_path)
+        folders.append(job(*timm_run(tmp_path, "method=sgd")).folder)
+    assert folders[0] == folders[1] != folders[2]
+
+
+@pytest.mark.parametrize(("image_size", "side"), [(None, 160), (32, 32)])
+def test_images_are_resized_for_a_model_of_a_fixed_size(image_size, side):
+    model, shapes = Timm((3, 20, 24), 4, "test_vit", False, image_size, None, None), []
+    model.encoder.register_forward_pre_hook(lambda _, inputs: shapes.append(inputs[0].shape))
+    assert model(torch.randn(2, 3, 20, 24)).shape == (2, 4)
+    assert shapes == [(2, 3, side, side)]
+
+
+@pytest.mark.parametrize("name", ["sgd", "gpm", "kf_ogd", "ewc"])
+def test_lora_changes_nothing_but_its_adapters_and_the_head(name, tmp_path, recwarn):
+    save_timm(tmp_path)
+    words = f"method={name}", "model.lora_rank=2", "optimizer=adamw", "scenario.train_per_class=8"
+    scenario, method = built(*timm_run(tmp_path, *words))
+    before = {key: each.clone() for key, each in method.model.state_dict().items()}
+    for index in range(2):
+        learn(method, scenario.task(index))
+    after = method.model.state_dict()
+    changed = {key for key in before if not torch.equal(before[key], after[key])}
+    assert changed == {key for key in before if "lora_" in key or key.startswith("head.")}
+    assert not [str(each.message) for each in recwarn]
+
+
+def test_a_trained_timm_model_predicts_as_it_was_scored(tmp_path):
+    save_timm(tmp_path)
+    done = run(tmp_path / "runs", *timm_run(tmp_path, "method=sgd", "model.lora_rank=2"))
+    with np.load(cases.DIGITS) as data:
+        x = data["x_test"][data["y_test"] < 2]
+    expected = done.method.model(done.scenario.evaluation_data(0)[0])[:, :2].detach()
+    np.testing.assert_allclose(load_model(done.folder.path).scores(x, 0), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("lora_rank", [None, 2])
+@pytest.mark.parametrize(
+    ("kind", "sizes"),
+    [
+        ("BertForMaskedLM", {"intermediate_size": 8}),
+        ("RobertaModel", {"intermediate_size": 8}),
+        ("T5Model", {"d_ff": 8, "d_kv": 8}),
+        ("GPT2Model", {}),
+    ],
+)
+def test_a_text_is_the_mean_of_its_tokens_whatever_its_padding(
+    kind, sizes, lora_rank, tmp_path, capfd, recwarn
+):
+    kind = getattr(transformers, kind)
+    original = kind(kind.config_class(**TINY, **sizes)).eval()
+    original.save_pretrained(tmp_path)
+    capfd.readouterr()
+    model = Transformer((6,), 3, str(tmp_path), True, lora_rank, None).eval()
+    assert capfd.readouterr().err == "" and not [str(each.message) for each in recwarn]
+
+    x = torch.tensor([[5.0, 6, 7, -1, -1, -1], [8, 9, 10, 11, 12, -1]])
+    encoder = original.encoder if kind is transformers.T5Model else original.base_model
+    expected = model.head(encoder(torch.tensor([[5, 6, 7]]))[0].mean(1))
+    torch.testing.assert_close(model(x)[:1], expected, atol=1e-5, rtol=1e-4)
+    learning = [name for name, each in model.encoder.named_parameters() if each.requires_grad]
+    assert learning and all("lora_" in name for name in learning) == bool(lora_rank)
+
+
+def test_a_checkpoint_that_cannot_serve_is_refused_with_the_cause(tmp_path):
+    config = transformers.BertConfig(**TINY, intermediate_size=8, max_position_embeddings=8)
+    transformers.BertModel(config).save_pretrained(tmp_path)
+    with pytest.raises(UserError, match="at most 8 tokens"):
+        Transformer((9,), 3, str(tmp_path), True, None, None)
+    with pytest.raises(UserError, match=r"model\.lora_rank=2 cannot be used.*qkv"):
+        Transformer((8,), 3, str(tmp_path), True, 2, ["qkv"])
+    config.num_hidden_layers = 2
+    config.save_pretrained(tmp_path)
+    with pytest.raises(UserError, match="lacks 16 of the weights"):
+        Transformer((8,), 3, str(tmp_path), True, None, None)
+    with pytest.raises(UserError, match=r"model\.checkpoint=resnet19 cannot be used: Unknown"):
+        Timm((3, 8, 8), 3, "resnet19", False, None, None, None)
