@@ -150,7 +150,11 @@ def changes_note(changed: Mapping[Group, Collection[str]]) -> list[str]:
     found = defaultdict(list)
     for key in sorted({key for keys in changed.values() for key in keys}):
         for at, names in _values(key, [each for each in changed if key in changed[each]]).items():
-            found["" if names == everyone else f" for {names}"].append(f"{key}={at}")
+            theirs = {
+                show_setting(each, key) for each in changed if each.method in names.split(", ")
+            }
+            partly = " (in part)" * (len(theirs) > len(at.split(" or ")))
+            found["" if names == everyone else f" for {names}"].append(f"{key}={at}{partly}")
     parts = (", ".join(found[users]) + users for users in sorted(found))
     return [f"Not at the defaults: {'; '.join(parts)}."] * bool(found)
 

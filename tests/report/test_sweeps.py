@@ -79,6 +79,13 @@ def test_a_setting_off_its_default_is_named_whoever_set_it(runs, report, overrid
         assert "Not at the defaults: method.alpha=0.5 for owm." in " ".join(text.split())
 
 
+def test_a_note_says_where_only_some_rows_have_its_setting(runs, report):
+    for depth, distance in ((2, 0.2), (4, 0.5)):
+        settings = CF_OGD | {"model.depth": depth, "method.distance": distance}
+        write_run(runs, settings, overrides=[])
+    assert "method.distance=0.2 (in part)" in report().text("report.md")
+
+
 @pytest.mark.parametrize(
     ("method", "scenario"),
     [("sgd", "permuted"), ("aop", "class_il"), ("er", "online"), ("hnet", "task_il")],
