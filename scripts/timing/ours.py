@@ -9,10 +9,12 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import psutil
 
+from cl_runner import runs
 from cl_runner.cli import main
 from cl_runner.config.composing import Composer
 from cl_runner.config.planning import plan
@@ -60,6 +62,14 @@ def command(*overrides: str, output_dir: str) -> tuple[float, int]:
     if process.returncode:
         sys.exit(f"cl-runner {' '.join(overrides)} failed.")
     return time.perf_counter() - began, peak
+
+
+def one_run(overrides: str) -> tuple[float, dict[str, Any]]:
+    """The seconds of a new process that does one run, and the run's result."""
+    with tempfile.TemporaryDirectory() as folder:
+        seconds, _ = command(*overrides.split(), output_dir=folder)
+        (result,) = Path(folder).glob(f"*/{runs.RESULT}")
+        return seconds, runs.RunFolder(result.parent).read_result()
 
 
 def finished_run(count: int = 20) -> float:

@@ -4,6 +4,7 @@ import platform
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ import torch
 from cl_runner import runs
 from cl_runner.data.loading import SAMPLE_FILE
 from cl_runner.training.budget import show_bytes
-from scripts.timing import others, ours
+from scripts.timing import guarded, others, ours
 
 Table = Iterator[Sequence[str]]
 
@@ -120,6 +121,42 @@ def whole_run() -> Table:
     yield from compared(work, time, "2.5 × 155,000 bare steps", limit, 1)
 
 
+def kf_ogd() -> Table:
+    """Its whole run is on real MNIST, like `whole_run`."""
+
+    def row(work: str, found: str, value: float, limit: float, unit: str) -> Sequence[str]:
+        verdict = "met" if value <= limit else "missed"
+        return work, found, f"{value:.2f}{unit}", f"{limit:g}{unit}, {verdict}"
+
+    yield from heading("`kf_ogd`", "Measured", "Figure", "Limit")
+    sgd, step = (ours.step(_split(f"method={name}", 100), task=2) for name in ("sgd", "kf_ogd"))
+    yield row("Step, over our `sgd` step", f"{shown(step)}, {shown(sgd)}", step / sgd, 2, "×")
+
+    bare = STEPS_IN_TABLE_2 * others.bare_step()
+    time, result = ours.one_run("protocol=cfogd method=kf_ogd")
+    work = f"A run of Table 2 ({result['average_accuracy']:.2f}%), over 155,000 bare steps"
+    yield row(work, f"{shown(time)}, {shown(bare)}", time / bare, 0.6, "×")
+    yield row("A consolidation in it", "mean of 4", result["seconds"]["basis"] / 4, 2, " s")
+    yield row("Its state", "after 4 tasks", result["state_bytes"] / 1e6, 10, " MB")
+
+    job = "method=kf_ogd scenario=permuted scenario.train_per_class=100 execution=traced"
+    results = [ours.one_run(f"{job} scenario.num_tasks={count}")[1] for count in (50, 5)]
+    many, few = (each["seconds"]["train"] + each["seconds"]["basis"] for each in results)
+    # The last task is not consolidated, so 50 tasks have 49/4 times the consolidations of 5.
+    yield row("Learning 50 tasks, over 5", f"{shown(many)}, {shown(few)}", many / few, 12.25, "×")
+    many, few = (each["state_bytes"] for each in results)
+    yield row("Their states", f"{show_bytes(many)}, {show_bytes(few)}", many / few, 1, "×")
+
+    for name, problem, count in (
+        ("MiniLM, AdamW", guarded.minilm, 5),
+        ("ResNet-18, momentum", partial(guarded.resnet18, keeps_resolution=False), 5),
+        ("ResNet-18 with CIFAR's first layer", partial(guarded.resnet18, keeps_resolution=True), 2),
+    ):
+        step, plain, size = guarded.steps(problem(), count)
+        work = f"{name}: a guarded step ({show_bytes(size)}), over a plain one"
+        yield row(work, f"{shown(step)}, {shown(plain)}", step / plain, 1.4, "×")
+
+
 def scaling() -> Table:
     """Permuted digits at 14×14 pixels and a 4×20 network, so that the tenfold jobs stay short."""
     yield from heading("Method", "Job", "Time", "Peak memory")
@@ -152,6 +189,7 @@ SECTIONS: dict[str, Callable[[], Table]] = {
     section.__name__: section
     for section in (
         *(plain_steps, projected_steps, basis, aop_steps, repeated_sweep, whole_run, scaling),
+        kf_ogd,
         *([cuda_graphs] if torch.cuda.is_available() else []),
     )
 }
