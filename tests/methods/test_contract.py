@@ -32,6 +32,7 @@ CASES = {
     "aop method.timing=eq11": TASKS,
     "gpm": TASKS,
     "kf_ogd": TASKS,
+    "kf_ogd scenario=class_il train.epochs=10": CLASSES,
     "kf_ogd method.hard=true method.rank=20": TASKS,
     "rls": [*CLASSES, "method.num_features=200"],
     **cases_online.CASES,

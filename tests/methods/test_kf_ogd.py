@@ -7,7 +7,7 @@ import torch
 from cl_runner.methods.shared.eigenbasis import in_eigenbasis
 from cl_runner.projection import KFOGD
 from tests.methods.contract import assert_close_for_the_update
-from tests.support import batches_of, built, learn
+from tests.support import batches_of, built, job, learn
 
 SMALL = "method=kf_ogd model.width=12 train.epochs=2 train.lr=0.1 scenario.num_tasks=3"
 LENET = "model=lenet model.freeze_convolutions=false train.lr=0.02 scenario.train_per_class=32"
@@ -30,14 +30,13 @@ def weights(model):
     ],
 )
 def test_the_method_gives_the_weights_of_the_guard_in_a_plain_loop(overrides, is_shortcut, digits):
-    scenario, method = built(*digits, *SMALL.split(), *overrides.split())
-    train, settings = method.setup.train, method.guard
+    words = [*digits, *SMALL.split(), *overrides.split()]
+    scenario, method = built(*words)
+    train, settings = method.setup.train, job(*words).config["method"]
     model = copy.deepcopy(method.model)
     guard = KFOGD(
         model,
-        hard=not settings._is_soft,
-        floor=settings._floor,
-        rank=settings._rank,
+        **{key: settings[key] for key in ("hard", "floor", "rank")},
         parameters=map(model.get_parameter, method.shared_parameters()),
     )
     for task in map(scenario.task, range(3)):
@@ -58,10 +57,11 @@ def test_the_method_gives_the_weights_of_the_guard_in_a_plain_loop(overrides, is
         guard.consolidate([(task.x, task.y)], task.outputs)
 
 
-def test_a_users_model_takes_the_plain_path(digits):
+@pytest.mark.parametrize("change", [{"model_is_ours": False}, {"model_is_large": True}])
+def test_other_models_take_the_plain_path(change, digits):
     scenario, method = built(*digits, *SMALL.split())
     learn(method, scenario.task(0))
-    shortcuts = replace(method.setup.shortcuts, model_is_ours=False)
+    shortcuts = replace(method.setup.shortcuts, **change)
     method.setup = replace(method.setup, shortcuts=shortcuts)
     assert not method.shortcut(scenario.task(1))
 

@@ -24,10 +24,12 @@ from cl_runner.training.products import fast_products
 
 def in_eigenbasis(method: Guarded[KFOGD], task: Task) -> dict[str, Any]:
     setup, guard, model = method.setup, method.guard, method.model
-    if not (guard.filters and setup.shortcuts.may_rewrite_step and setup.shortcuts.is_plain_sgd):
+    shortcuts, budget = setup.shortcuts, setup.budget
+    is_allowed = shortcuts.may_rewrite_step and shortcuts.is_plain_sgd
+    if not (guard.filters and is_allowed) or shortcuts.model_is_large:  # its rows are not few
         return {}
     linear = {module.weight for module in model.modules() if type(module) is nn.Linear}
-    first, budget = setup.shortcuts.input_layer(model, task.x), setup.budget
+    first = shortcuts.input_layer(model, task.x)
     with setup.loop.stopwatch.phase("train"), fast_products():
         rotated = {
             layer.weight: _Rotated(layer, guard.filters[layer.name])
@@ -75,15 +77,17 @@ class _Rotated:
     All of a gradient goes to `rest` at the rest's share, and `leading` makes up the difference.
     """
 
-    def __init__(self, layer: Layer, filter: Filter) -> None:
-        self.layer, self.right, self._weights = layer, filter.inputs.vectors, layer.matrix()
-        left, shares = filter.outputs.vectors, filter.shares[:-1]
-        if filter.outputs.rest:  # the projector onto the rest stands in for a basis of it
-            shares = torch.cat([shares, filter.shares[-1].expand(len(left), -1)])
+    def __init__(self, layer: Layer, passing: Filter) -> None:
+        self.layer, self.right, self._weights = layer, passing.inputs.vectors, layer.matrix()
+        left, shares = passing.outputs.vectors, passing.shares[:-1]
+        if passing.outputs.rest:  # the projector onto the rest stands in for a basis of it
+            shares = torch.cat([shares, passing.shares[-1].expand(len(left), -1)])
             left = torch.cat([left, torch.eye(len(left)).to(left) - left @ left.T], dim=1)
-        self.left, self._fixed = left, None
+        self.left = left
+        self._fixed: Tensor | None = None
+        self.rest: Tensor | None
         self._shares, self._rest_shares = shares[:, :-1].T.contiguous(), shares[:, -1].clone()
-        if filter.inputs.rest:
+        if passing.inputs.rest:
             self._shares = self._shares - self._rest_shares
             self.leading, self.rest = torch.zeros_like(self._shares), self._weights.T @ left
         else:

@@ -158,12 +158,16 @@ class Curvature:
         return float(self.outputs.sizes @ self.importance @ self.inputs.sizes)
 
     def with_outputs(self, count: int) -> "Curvature":
-        """The new outputs come last in W, and no old task listens to them."""
+        """The new outputs come last in W, and each is as important as the average old one.
+
+        Left free, the new logits of a shared head would rise on the old tasks' inputs.
+        """
         vectors, values = self.outputs
         new = count - len(vectors)
 
         def padded(table: Tensor) -> Tensor:
-            return torch.cat([table[:-1], table.new_zeros(new, *table.shape[1:]), table[-1:]])
+            mean = self.outputs.sizes @ table / len(vectors)
+            return torch.cat([table[:-1], mean.expand(new, *mean.shape), table[-1:]])
 
         outputs = Spectrum(torch.block_diag(vectors, torch.eye(new).to(vectors)), padded(values))
         return Curvature(outputs, self.inputs, padded(self.importance))

@@ -202,11 +202,12 @@ def test_a_floor_protects_a_silent_unit_on_the_old_inputs():
 
 
 @pytest.mark.parametrize("rank", [5, 2])
-def test_new_outputs_are_free_and_the_old_ones_stay_protected(rank):
+def test_new_outputs_are_protected_like_the_average_old_one(rank):
     old = curvature_of([(correlated(40, 5), correlated(40, 7))], (rank, 7))
     update = torch.randn(8, 7).double()
     passed = Filter(old.with_outputs(8), 0.1, hard=False)(update.clone())
-    assert_close(passed[5:], update[5:])
+    mean = dense(old, old.importance).view(5, 7, 5, 7).diagonal(0, 0, 2).mean(-1)
+    assert_close(passed[5:], update[5:] @ torch.linalg.inv(torch.eye(7) + mean / 0.1))
     assert_close(passed[:5], Filter(old, 0.1, hard=False)(update[:5]))
 
 
