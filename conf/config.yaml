@@ -14,8 +14,8 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-# Here and in the groups, null takes the value that the method's file, or else the scenario's or
-# the model's, lists under `suits`.
+# Here and in the groups, null is filled by the `rules` of the method's file, or else of the
+# scenario's or the model's. docs/sweeps.md gives the precedence.
 train:
   epochs: null
   batch_size: null
@@ -43,11 +43,31 @@ data_dir: ${oc.env:CL_DATA_DIR,${oc.env:XDG_CACHE_HOME,'~/.cache'}/cl_runner}
 dry_run: false # list what is still to do, with estimates of time and memory
 
 sweeps: null # for an experiment: a list of sweeps, each a line of overrides
-rules: null # for a protocol: like `suits`, but they set any key that is not overridden
 
 hydra:
   output_subdir: null
   job:
     chdir: false
+  # A run's folder lies in this one, and is named by its settings.
+  run:
+    dir: ${output_dir}
   sweep:
-    subdir: .
+    dir: ${hydra.run.dir}
+  help:
+    template: |
+      usage: cl-runner [FLAGS] [KEY=VALUE ...]
+
+      Continual learning by orthogonal projection.
+
+        cl-runner                                             CF-OGD on the embedded sample of MNIST
+        cl-runner method=sgd,cf_ogd model.width=20 seed=0,1   a sweep; repeat it to resume
+        cl-runner experiment=cfogd_table2 dry_run=true        what a paper's table would cost
+        cl-runner hydra/launcher=parallel ...                 a job on every core
+        cl-runner method=owm scenario=online --cfg            every setting of a run
+        cl-report outputs/runs                                tables and figures
+
+      Choices, as in method=owm:
+
+      $APP_CONFIG_GROUPS
+      Of Hydra's flags, --config-dir adds a folder of your own configs and their code, and
+      --hydra-help lists the others.

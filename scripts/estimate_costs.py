@@ -12,8 +12,7 @@ import torch
 import yaml
 
 import cl_runner.report
-from cl_runner.config.composing import Composer
-from cl_runner.config.planning import Job, plan
+from cl_runner.config.planning import Job, jobs_of
 from cl_runner.report.papers.items import published_items
 from cl_runner.report.papers.placement import published_cells
 from cl_runner.runs import setting_id
@@ -30,14 +29,12 @@ def main() -> None:
     parser.add_argument("hardware", help='as the report names it, such as "one 3 GHz core"')
     hardware = parser.parse_args().hardware
     torch.set_num_threads(1)
-    composer = Composer()
     jobs = [
         _with_small_images(job)
         for item in published_items()
-        for job in plan(composer, [f"experiment={item}", "seed=0"])[0]
+        for job in jobs_of([f"experiment={item}", "seed=0"])
     ]
-    jobs.sort(key=lambda job: job.config["dataset"]["name"])  # so that each is loaded once
-    estimates = rehearse(jobs, torch.device("cpu"), math.inf, timed=True)
+    estimates = rehearse(jobs, torch.device("cpu"), math.inf, timed=True, patience=math.inf)
 
     seconds: dict[str, dict[str, dict[str, int]]] = {item: {} for item in published_items()}
     for job in jobs:

@@ -1,7 +1,10 @@
+from textwrap import dedent
+
 import numpy as np
 import pytest
 import torch
 
+from cl_runner.cli import main
 from scripts import revisions
 from tests.support import SAMPLE
 
@@ -20,6 +23,34 @@ def _seeded_and_apart(monkeypatch, tmp_path_factory):
     torch.manual_seed(0)
     monkeypatch.setenv("CL_DATA_DIR", str(tmp_path_factory.getbasetemp() / "no data"))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capfd):
+    """Gives the exit status and all that was printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run_command(*words):
+        try:
+            status = main([str(word) for word in words]) or 0
+        except SystemExit as stop:
+            status = stop.code
+        return status, "".join(capfd.readouterr())
+
+    return run_command
+
+
+@pytest.fixture
+def mine(tmp_path):
+    """Writes a user's config folder, as `mine({"method/a.yaml": "text"})`, and gives its path."""
+
+    def write(files):
+        for name, content in files.items():
+            (path := tmp_path / "mine" / name).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content if isinstance(content, bytes) else dedent(content).encode())
+        return tmp_path / "mine"
+
+    return write
 
 
 @pytest.fixture(scope="session")

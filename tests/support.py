@@ -9,7 +9,8 @@ import pytest
 import torch
 
 from cl_runner.config.composing import Composer
-from cl_runner.config.planning import plan
+from cl_runner.config.isolation import own_hydra
+from cl_runner.config.planning import plan_jobs
 from cl_runner.data.loading import SAMPLE_FILE
 from cl_runner.experiment.building import build
 from cl_runner.experiment.task_by_task import Experiment
@@ -18,12 +19,17 @@ SAMPLE = SAMPLE_FILE
 CPU = torch.device("cpu")
 ROOT = Path(__file__).parents[1]
 
+TINY = ["model.depth=1", "model.width=8", "train.epochs=1", "scenario.num_tasks=2"]
+TINY += ["scenario.train_per_class=20", "execution=eager"]
+
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 _composer = cache(Composer)
 
 
 def jobs(*overrides):
-    return plan(_composer(), overrides)[0]
+    """The jobs behind `cl_runner.plan`. One composer serves all tests, which saves them minutes."""
+    with own_hydra():
+        return plan_jobs(_composer(), overrides).jobs
 
 
 def job(*overrides):

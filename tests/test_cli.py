@@ -9,7 +9,6 @@ import pytest
 import torch
 
 from cl_runner import runs
-from cl_runner.cli import main
 from cl_runner.report.cli import main as report
 from cl_runner.sweep.worker import first_free_slot
 from cl_runner.training.checkpoints import save_tensors
@@ -17,21 +16,6 @@ from tests.support import ROOT, job, run
 
 QUICK = ["model.depth=1", "model.width=8", "train.epochs=1"]
 EXAMPLES = ROOT / "scripts" / "examples"
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch, capfd):
-    """Gives the exit status and all that was printed."""
-    monkeypatch.chdir(tmp_path)
-
-    def run_command(*words):
-        try:
-            status = main([str(word) for word in words]) or 0
-        except SystemExit as stop:
-            status = stop.code
-        return status, "".join(capfd.readouterr())
-
-    return run_command
 
 
 def results(folder):
@@ -44,6 +28,7 @@ def test_a_run_writes_its_files_and_is_then_skipped(command, tmp_path):
     assert status == 0 and "after \\ task" in printed and "1 done, 0 skipped, 0 failed" in printed
     (folder,) = (tmp_path / "résultats, (1)").glob("[!.]*")
     names = {runs.CONFIG, runs.MATRIX, runs.RESULT, runs.LOSSES, runs.WEIGHTS, runs.LOG}
+    names.add(runs.PREDICTOR)
     assert {file.name for file in folder.glob("[!.]*")} == names
     header, *rows = csv.reader((folder / runs.MATRIX).read_text().splitlines())
     assert header == ["after_task", *(f"task_{task}" for task in range(1, 6))]

@@ -2,13 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 
 @dataclass(frozen=True)
 class Range:
     description: str
     holds: Callable[[float], bool]
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        from pydantic_core import core_schema  # here, so that the guards need no pydantic
+
+        def within(value: float) -> float:
+            if not self.holds(value):
+                raise ValueError(self.description)
+            return value
+
+        return core_schema.no_info_after_validator_function(within, handler(source))
 
 
 Count = Annotated[int, Range("a whole number of 1 or more", lambda value: value >= 1)]

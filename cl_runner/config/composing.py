@@ -1,34 +1,45 @@
-"""Hydra's composition of the config groups, and the defaults that depend on other choices."""
+"""Hydra's composition of the config files, and from it the settings of one run."""
 
+import codecs
 import copy
 import difflib
-import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import yaml
-from hydra.core.config_search_path import SearchPathQuery
-from hydra.core.config_store import ConfigStore
+from hydra import initialize_config_dir
+from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.global_hydra import GlobalHydra
-from hydra.core.utils import setup_globals
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
-from hydra.initialize import initialize_config_dir
+from hydra.plugins.search_path_plugin import SearchPathPlugin
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from cl_runner.config.overrides import Point
-from cl_runner.data import DatasetConfig
+from cl_runner.config.isolation import VERSION_BASE, importable, own_hydra
+from cl_runner.config.overrides import Point, is_for_hydra
+from cl_runner.config.rules import (
+    ABSENT,
+    PARTS,
+    RULE_KEYS,
+    Config,
+    Layer,
+    apply_rules,
+    layer_of,
+    merge,
+)
 from cl_runner.errors import UserError
-from cl_runner.experiment.settings import RECIPE_GROUPS
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds conf/ inside the package; a checkout holds it beside the package.
 CONFIG_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-SECTIONS = ("dataset", "model", "scenario", "method")  # a later one's `suits` wins
-_GROUPS = (*SECTIONS, *RECIPE_GROUPS, "protocol", "experiment")
+GROUPS = (*PARTS, "protocol", "experiment")
+_DEFAULT_DIRS = {"run": "${output_dir}", "sweep": "${hydra.run.dir}"}
 
 
 def one_of(word: str, choices: Iterable[str]) -> str:
@@ -38,133 +49,220 @@ def one_of(word: str, choices: Iterable[str]) -> str:
     return (f"Did you mean {guess[0]}? " if guess else "") + f"Choose from {', '.join(choices)}."
 
 
+def import_paths(*folders: str | Path | None) -> list[str]:
+    """Where a user's `_target_` is looked for."""
+    roots = [Path(folder).expanduser().absolute() for folder in folders if folder]
+    own = [root / part for root in roots for part in ("", *PARTS)]
+    return list(map(str, [*own, Path.cwd()]))
+
+
+class _UserFolder(SearchPathPlugin):
+    """Hydra's --config-dir, which its compose API lacks."""
+
+    path: ClassVar[Path | None] = None
+
+    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+        if self.path:
+            search_path.append("command-line", f"file://{self.path}")
+
+
+@dataclass(frozen=True)
+class Composition:
+    """The files of one choice of groups."""
+
+    config: Config  # as Hydra merges them, without the rules
+    layers: list[Layer]
+    hydra: DictConfig
+    choices: dict[str, Any]
+    moves_runs: bool  # by hydra.run.dir or hydra.sweep.dir
+
+    @property
+    def has_sweeper_plugin(self) -> bool:
+        return not self.hydra.sweeper._target_.endswith(".BasicSweeper")
+
+
 class Composer:
-    def __init__(self, user_dir: Path | None = None) -> None:
-        setup_globals()
-        ConfigStore.instance().store("dataset_keys", asdict(DatasetConfig()), package="dataset")
-        GlobalHydra.instance().clear()
-        initialize_config_dir(str(CONFIG_DIR), version_base="1.3", job_name="cl_runner")
-        self.loader = GlobalHydra.instance().config_loader()
-        self.import_paths = [str(Path.cwd())]
-        if user_dir is not None:
-            self._add_user_dir(user_dir.expanduser().absolute())
-        sys.path += [path for path in self.import_paths if path not in sys.path]
-        self._composed: dict[tuple[str, ...], tuple[dict[str, Any], dict[str, Any]]] = {}
+    """Made by `composing`. The arguments are Hydra's flags of the same names."""
+
+    def __init__(
+        self,
+        config_dir: str | Path | None = None,
+        config_name: str | None = None,
+        config_path: str | Path | None = None,
+    ) -> None:
+        self._user_dir = Path(config_dir).expanduser().absolute() if config_dir else None
+        primary = Path(config_path).expanduser().absolute() if config_path else None
+        self._name = config_name or "config"
+        self.import_paths = import_paths(self._user_dir, primary)
+        if self._user_dir:
+            _check_user_dir(self._user_dir, primary or CONFIG_DIR)
+        with own_hydra():
+            Plugins.instance().register(_UserFolder)
+            _UserFolder.path = self._user_dir
+            try:
+                initialize_config_dir(str(primary or CONFIG_DIR), "cl-runner", VERSION_BASE)
+            finally:
+                _UserFolder.path = None
+            self.loader = GlobalHydra.instance().config_loader()
+        self._options: dict[str, list[str]] = {}
+        self._contents: dict[str, Any] = {}
+        self._composed: dict[tuple[str, ...], Composition] = {}
+        self._resolved: dict[str, Any] = {}  # so that ${now:...} is one moment for a whole sweep
 
     def options(self, group: str) -> list[str]:
-        return self.loader.get_group_options(group)
+        if group not in self._options:
+            self._options[group] = self.loader.get_group_options(group)
+        return self._options[group]
 
-    def with_hydra(self, overrides: Sequence[str]) -> DictConfig:
-        try:
-            return self.loader.load_configuration("config", list(overrides), RunMode.RUN, False)
-        except (HydraException, yaml.YAMLError, OmegaConfBaseException, UnicodeError) as error:
-            cause = " ".join(str(error).split("Config search path")[0].split())
-            raise UserError(f"The config cannot be composed: {cause}") from error
+    def is_group(self, key: str) -> bool:
+        return key in GROUPS or ("." not in key and bool(self.options(key.partition("@")[0])))
 
-    def sweeps(self, point: Point) -> list[list[str]]:
-        """The sweeps that an experiment lists, each as overrides."""
-        config, hydra_config = self._groups(point)
-        sweeps = config["sweeps"] or [""]
-        if not (isinstance(sweeps, list) and all(isinstance(line, str) for line in sweeps)):
-            raise UserError("An experiment's `sweeps` must be a list of lines like seed=0,1.")
-        shared = [f"{key}={value}" for key, value in (hydra_config["params"] or {}).items()]
-        return [[word.replace(" ", "") for word in shared] + line.split() for line in sweeps]
-
-    def has_key(self, point: Point, key: str) -> bool:
-        section, _, name = key.partition(".")
-        return section not in SECTIONS or not name or name in self._groups(point)[0][section]
-
-    def config(self, point: Point) -> dict[str, Any]:
-        """The resolved config of one run."""
-        config = copy.deepcopy(self._groups(point)[0])
-        del config["sweeps"]
-        for key, value in point.items():
-            if key not in _GROUPS:
-                _set(config, key, value.parsed)
-        unset = {key for key, value in _dotted(config).items() if value is None}
-        for section in SECTIONS:
-            _apply(config[section].pop("suits", []), config, lambda key: key in unset)
-        for section in RECIPE_GROUPS:
-            _apply(config[section].pop("rules", []), config, lambda key: key not in point)
-        _apply(config.pop("rules") or [], config, lambda key: key not in point)
-        try:
-            resolved: Any = OmegaConf.to_container(
-                OmegaConf.create(config), resolve=True, throw_on_missing=True
-            )
-        except OmegaConfBaseException as error:
-            raise UserError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
-        return resolved
-
-    def _groups(self, point: Point) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Composed once for each choice of groups: at 70 ms each, a sweep's runs would add up."""
-        chosen = tuple(f"{group}={point[group].text}" for group in _GROUPS if group in point)
+    def compose(self, point: Point) -> Composition:
+        """Once for each choice of groups: at 70 ms each, a sweep's runs would add up."""
+        chosen = tuple(
+            f"~{key}"
+            if value.sign == "~"
+            else f"{value.sign * (key not in GROUPS)}{key}={value.text}"
+            for key, value in point.items()
+            if is_for_hydra(key) or self.is_group(key)
+        )
         if chosen not in self._composed:
-            for group in set(_GROUPS) & set(point):
-                name = point[group].parsed
-                if name not in self.options(group):
-                    hint = one_of(str(name), self.options(group))
-                    raise UserError(f"{group}={point[group].text} does not exist. {hint}")
-            config: Any = OmegaConf.to_container(self.with_hydra(chosen))
-            hydra_config = config.pop("hydra")
-            for section in (*SECTIONS, *RECIPE_GROUPS):
-                name = hydra_config["runtime"]["choices"][section]
-                config[section] = {"name": name} | (config.get(section) or {})
-            self._composed[chosen] = config, hydra_config["sweeper"]
+            try:
+                self._composed[chosen] = self._compose(list(chosen))
+            except UserError:
+                raise
+            except (HydraException, yaml.YAMLError, ValueError, OSError) as error:
+                raise UserError(self._cause(error, point)) from error
         return self._composed[chosen]
 
-    def _add_user_dir(self, folder: Path) -> None:
-        if not folder.is_dir():
-            raise UserError(f"--config-dir {folder} is not a folder.")
-        for group in _GROUPS:
-            for file in (folder / group).glob("*.y*ml"):
-                if file.suffix != ".yaml":
-                    raise UserError(f"Hydra reads only .yaml files. Rename {file}.")
-                if folder != CONFIG_DIR and (CONFIG_DIR / group / file.name).exists():
-                    raise UserError(f"{file} has the name of a built-in {group}. Rename it.")
-        search_path = self.loader.get_search_path()
-        search_path.prepend("command-line", f"file://{folder}", SearchPathQuery("schema"))
-        self.loader.repository.initialize_sources(search_path)  # type: ignore[attr-defined]
-        self.import_paths[:0] = map(str, (folder, *(folder / each for each in SECTIONS)))
+    def config(self, point: Point) -> tuple[Config, list[str]]:
+        """The resolved settings of one run, and the keys that its method ignores."""
+        composition = self.compose(point)
+        typed = {
+            key: ABSENT if value.sign == "~" else value.parsed
+            for key, value in point.items()
+            if not (is_for_hydra(key) or self.is_group(key))
+        }
+        for key in typed:
+            _check_known(key, composition.config)
+        config, ignored = apply_rules(composition.config, composition.layers, typed)
+        config.pop("sweeps", None)
+        try:
+            return self._resolve(config, composition), ignored
+        except OmegaConfBaseException as error:
+            raise UserError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
+
+    def _resolve(self, config: Config, composition: Composition) -> Config:
+        root = OmegaConf.create(config)
+        OmegaConf.set_cache(root, self._resolved)
+        if composition.moves_runs or "${hydra" in repr(config):  # rare, and slow to copy
+            root.hydra = composition.hydra
+            HydraConfig.instance().set_config(root)
+        resolved: Any = {
+            key: OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
+            if OmegaConf.is_config(value := root[key])
+            else value
+            for key in config
+        }
+        if composition.moves_runs:
+            resolved["output_dir"] = root.hydra.sweep.dir
+        self._resolved = OmegaConf.get_cache(root)
+        return resolved
+
+    def _compose(self, overrides: list[str]) -> Composition:
+        composed = self.loader.load_configuration(self._name, overrides, RunMode.RUN, False)
+        config: Any = OmegaConf.to_container(composed)
+        hydra = config.pop("hydra")
+        choices = hydra["runtime"]["choices"]
+        for group in ("protocol", "experiment"):
+            if group in config:
+                raise UserError(
+                    f"The file of {group}={choices.get(group)} must start with the line "
+                    f"`# @package _global_`{self._mark_advice(group, choices.get(group))}."
+                )
+        for part in PARTS:
+            if choices.get(part) is None and part not in config:
+                raise UserError(f"No {part} is chosen. List `- config` in {self._name}'s defaults.")
+            config[part] = {"name": choices.get(part)} | (config.get(part) or {})
+        layers = []
+        for path, package, values in self._files(overrides, hydra["runtime"]["config_sources"]):
+            layers.append(layer_of(path, package, values, config))
+            for key in RULE_KEYS:  # of which Hydra's merge holds only the last file's list
+                merge(config, f"{package}.{key}".lstrip("."), ABSENT)
+        for name in self.options("method"):  # `owm: {alpha: 0.5}` is for that method alone
+            config.pop(name, None)
+            for rule in (rule for layer in layers for rule in layer.rules if name in rule):
+                if (own := rule.pop(name)) and name == choices.get("method"):
+                    merge(rule, "method", own)
+        moves_runs = any(hydra[mode]["dir"] != default for mode, default in _DEFAULT_DIRS.items())
+        return Composition(config, layers, composed.hydra, choices, moves_runs)
+
+    def _files(
+        self, overrides: list[str], places: list[Config]
+    ) -> Iterator[tuple[str, str, Config]]:
+        """The path, package and content of each, in the order in which Hydra merges them."""
+        kinds = {source.scheme(): type(source) for source in self.loader.get_sources()}
+        sources = [
+            kinds[at["schema"]](at["provider"], "{schema}://{path}".format(**at)) for at in places
+        ]
+        for file in self.loader.compute_defaults_list(self._name, overrides, RunMode.RUN).defaults:
+            package, path = file.package or "", file.config_path or ""
+            if package.partition(".")[0] == "hydra":
+                continue
+            if path not in self._contents:
+                source = next(each for each in sources if each.available() and each.is_config(path))
+                self._contents[path] = OmegaConf.to_container(source.load_config(path).config)
+            if isinstance(values := copy.deepcopy(self._contents[path]), dict):
+                own = {str(k): v for k, v in values.items() if k not in ("defaults", "hydra")}
+                yield path, package, own
+
+    def _mark_advice(self, group: str, name: str | None) -> str:
+        file = (self._user_dir or CONFIG_DIR) / group / f"{name}.yaml"
+        has_mark = file.exists() and file.read_bytes().startswith(codecs.BOM_UTF8)
+        return ", which its byte order mark hides. Save it as UTF-8 without BOM" if has_mark else ""
+
+    def _cause(self, error: Exception, point: Point) -> str:
+        if isinstance(error, UnicodeDecodeError):
+            files = self._user_dir.rglob("*.yaml") if self._user_dir else []
+            culprits = (file for file in files if error.object in file.read_bytes())
+            return f"{next(culprits, 'A config file')} is not UTF-8 text. Save it as UTF-8."
+        for group, value in point.items():
+            if group in GROUPS and value.sign != "~" and value.parsed not in self.options(group):
+                hint = one_of(value.text, self.options(group))
+                return f"{group}={value.text} does not exist. {hint}"
+        cause = " ".join(str(error).split("Config search path")[0].split())
+        if isinstance(error, yaml.MarkedYAMLError) and (mark := error.problem_mark):
+            file = Path(mark.name)
+            if file.is_file() and b"\t" in file.read_bytes():
+                cause += ". YAML takes spaces, not tabs."
+        return f"The config cannot be composed: {cause}"
 
 
-def _dotted(config: Mapping[str, Any]) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in config.items():
-        is_section = isinstance(value, dict)
-        flat |= (
-            {f"{key}.{name}": item for name, item in value.items()} if is_section else {key: value}
-        )
-    return flat
+@contextmanager
+def composing(**flags: Any) -> Iterator[Composer]:
+    """A composer, while Hydra is ours and the user's code can be imported."""
+    with own_hydra(), importable((composer := Composer(**flags)).import_paths):
+        yield composer
 
 
-def _set(config: dict[str, Any], key: str, value: Any) -> None:
-    *parents, name = key.split(".")
-    node = config
-    for parent in parents:
-        if not isinstance(node.get(parent), dict):
-            sections = [each for each, item in node.items() if isinstance(item, dict)]
-            hint = one_of(parent, sections) if sections else ""
-            raise UserError(f"{key}: there is no section {parent}. {hint}")
-        node = node[parent]
-    if name not in node and not parents:
-        close = [each for each in _dotted(config) if each.endswith(f".{name}")]
-        hint = (
-            f"Did you mean {close[0]}?"
-            if close
-            else one_of(name, [*_GROUPS, *node.keys() - {*_GROUPS, "rules"}])
-        )
+def _check_known(key: str, config: Config) -> None:
+    """A section's keys are left to its constructor, which may take more than its file lists."""
+    name, _, rest = key.partition(".")
+    sections = {each: item for each, item in config.items() if isinstance(item, dict)}
+    if rest and name not in sections:
+        raise UserError(f"{key}: there is no section or method {name}. {one_of(name, sections)}")
+    if name not in config:
+        close = [f"Did you mean {each}.{name}?" for each in sections if name in sections[each]]
+        hint = close[0] if close else one_of(name, dict.fromkeys([*GROUPS, *config]))
         raise UserError(f"{key} is not a setting. {hint}")
-    node[name] = value
 
 
-def _apply(rules: Any, config: dict[str, Any], may_set: Callable[[str], bool]) -> None:
-    """Each rule sets its values if its `when` holds, and a later rule overrules an earlier one."""
-    if not (isinstance(rules, list) and all(isinstance(rule, dict) for rule in rules)):
-        raise UserError("`suits` and `rules` must be lists of entries like `- train: {lr: 0.1}`.")
-    for rule in rules:
-        values = _dotted(config) | {section: config[section]["name"] for section in SECTIONS}
-        demands = rule.get("when", {}).items()
-        if all(values.get(k) in (v if isinstance(v, list) else [v]) for k, v in demands):
-            for key, value in _dotted({k: v for k, v in rule.items() if k != "when"}).items():
-                if may_set(key):
-                    _set(config, key, value)
+def _check_user_dir(folder: Path, primary: Path) -> None:
+    if not folder.is_dir():
+        raise UserError(f"--config-dir {folder} is not a folder.")
+    for group in GROUPS:
+        for file in (folder / group).glob("*.y*ml"):
+            if file.suffix != ".yaml":
+                raise UserError(f"Hydra reads only .yaml files. Rename {file}.")
+            if folder != primary and (primary / group / file.name).exists():
+                raise UserError(f"{file} has the name of a built-in {group}. Rename it.")

@@ -1,8 +1,9 @@
-"""Overrides as typed, and their expansion into the points of a sweep."""
+"""Overrides in Hydra's grammar, and their expansion into the points of a sweep."""
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -13,75 +14,72 @@ from hydra.errors import HydraException
 
 from cl_runner.errors import UserError
 
-_FOLDER_KEYS = ("output_dir", "data_dir")
+_FOLDER_KEYS = ("output_dir", "data_dir", "hydra.run.dir", "hydra.sweep.dir")
 
 
 @dataclass(frozen=True)
 class Value:
     parsed: Any
-    text: str = field(compare=False)
+    text: str
+    sign: str = ""  # what stood before the key: +, ++ or ~
 
 
-Axes = dict[str, list[Value]]  # every value that a command gives to each key
+Axes = dict[str, list[Value]]  # every value given to each key; none for a continuous sweep
 Point = dict[str, Value]
 
 
-def quoted(text: str) -> str:
-    return QuotedString(text, Quote.single).with_quotes()
+def is_for_hydra(key: str) -> bool:
+    return key.lstrip("+~").startswith(("hydra.", "hydra/"))
+
+
+def with_quoted_path(word: str) -> str:
+    """Paths are taken as typed, though Hydra's grammar refuses accents, spaces and brackets."""
+    key, _, text = word.partition("=")
+    name = key.lstrip("+")
+    if name not in (*_FOLDER_KEYS, "dataset.path") or text == "null" or text[:1] in ("'", '"'):
+        return word
+    is_one = name in _FOLDER_KEYS or Path(text).expanduser().exists()
+    paths = [text] if is_one else text.split(",")
+    return f"{key}={','.join(QuotedString(path, Quote.single).with_quotes() for path in paths)}"
 
 
 def parse(words: Iterable[str], loader: ConfigLoader) -> Axes:
     parser = OverridesParser.create(loader)
     axes: Axes = {}
     for word in words:
-        key, equals, text = word.partition("=")
-        if not equals or key.startswith("~"):
+        signed, equals, text = word.partition("=")
+        key = signed.lstrip("+~")
+        sign = signed.removesuffix(key)
+        if not equals and sign != "~":
             raise UserError(
                 f"{word} is not of the form KEY=VALUE. Quote a value that holds spaces, as in "
-                'output_dir="my runs", and write KEY=null to clear a key.'
+                'output_dir="my runs".'
             )
-        key = key.lstrip("+")
-        if key in (*_FOLDER_KEYS, "dataset.path") and not text.startswith(("'", '"')):
-            axes[key] = _paths(key, text)
-            continue
         if re.fullmatch(r"\d+,0\d+", text):
             raise UserError(f"{word}: a comma makes a sweep. Write {key}={text.replace(',', '.')}.")
         try:
-            override = parser.parse_override(f"{key}={text}")
-            texts = (
-                list(override.sweep_string_iterator()) if override.is_sweep_override() else [text]
-            )
-            axes[key] = [Value(parser.parse_override(f"{key}={t}").value(), t) for t in texts]
+            override = parser.parse_override(taken := with_quoted_path(word))
+            if not override.is_sweep_override():
+                axes[key] = [Value(override.value(), taken.partition("=")[2], sign)]
+                continue
+            texts = override.sweep_string_iterator() if override.is_discrete_sweep() else []
+            axes[key] = [Value(parser.parse_override(f"x={t}").value(), t, sign) for t in texts]
         except HydraException as error:
             raise UserError(
                 f"{word} cannot be read. Separate values by single commas, and put text with "
                 f"other signs in two pairs of quotes: \"{key}='{text}'\"."
             ) from error
-        if not axes[key]:
-            raise UserError(f"{word} gives no values.")
+        if is_for_hydra(key):
+            raise UserError(f"{word}: Hydra's own settings cannot be swept.")
     return axes
 
 
-def _paths(key: str, text: str) -> list[Value]:
-    """Taken as typed, since Hydra's grammar refuses accents, spaces, brackets and more."""
-    is_one = key in _FOLDER_KEYS or Path(text).expanduser().exists()
-    paths = [text] if is_one else text.split(",")
-    return [Value(None if path == "null" else path, path) for path in paths]
+def unswept(axes: Axes) -> Point:
+    return {key: values[0] for key, values in axes.items() if len(values) == 1}
 
 
-def expand(axes: Axes, preset: Sequence[Point] = ({},)) -> list[Point]:
-    """Apply each axis to the preset's points.
-
-    A value that some of the points have selects those. Any other value is set in all of them.
-    """
-    points = list(preset)
+def expand(axes: Mapping[str, Sequence[Value]]) -> list[Point]:
     for key, values in axes.items():
-        present = [value for value in values if any(point.get(key) == value for point in points)]
-        points = [
-            point | {key: value}
-            for point in points
-            for value in values
-            if value not in present or point.get(key) == value
-        ]
-        points = list({repr(point): point for point in points}.values())
-    return points
+        if not values:
+            raise UserError(f"{key} gets no values. A sweep of an interval needs a hydra/sweeper.")
+    return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]

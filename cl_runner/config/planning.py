@@ -1,23 +1,34 @@
-"""From a command line to the distinct runs that it asks for."""
+"""From overrides to the distinct, checked runs that they ask for."""
 
+import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from cl_runner.config.checking import Checker
-from cl_runner.config.composing import Composer
-from cl_runner.config.overrides import Point, expand, parse
+from omegaconf import DictConfig
+
+from cl_runner.config.checking import checked
+from cl_runner.config.composing import GROUPS, Composer, composing
+from cl_runner.config.expanding import ALONE, points_of
+from cl_runner.config.overrides import Point, is_for_hydra, parse
+from cl_runner.config.rules import Config
+from cl_runner.errors import UserError
+from cl_runner.experiment.fingerprints import fingerprints
 from cl_runner.experiment.inputs import forget_inputs
 from cl_runner.experiment.settings import Settings
-from cl_runner.runs import DECIDING, RunFolder, run_id
+from cl_runner.experiment.sources import forget_edited_modules
+from cl_runner.runs import DECIDING, RunFolder, deciding_settings, run_id
+
+log = logging.getLogger("cl_runner")
 
 
 @dataclass(frozen=True)
 class Job:
-    config: dict[str, Any]
-    overrides: list[str]  # those that bear on the result
+    config: Config
+    overrides: list[str]  # those that bear on the result, which give this run and no other
+    choices: dict[str, Any] = field(default_factory=dict)  # Hydra's, of each group
 
     @cached_property
     def folder(self) -> RunFolder:
@@ -29,47 +40,54 @@ class Job:
 
     @property
     def label(self) -> str:
-        words = [word for word in self.overrides if not word.startswith("experiment=")]
+        words = [word for word in self.overrides if not word.startswith(("experiment=", ALONE))]
         return " ".join(words) or f"method={self.config['method']['name']}"
 
 
-def plan(composer: Composer, words: Sequence[str]) -> tuple[list[Job], list[str]]:
-    """The jobs, and the overrides that are for Hydra itself."""
+@dataclass(frozen=True)
+class Plan:
+    jobs: list[Job]
+    hydra: DictConfig  # the launcher, the callbacks and the rest of Hydra's own settings
+
+
+def jobs_of(words: Sequence[str], **flags: Any) -> list[Job]:
+    with composing(**flags) as composer:
+        return plan_jobs(composer, words).jobs
+
+
+def plan_jobs(composer: Composer, words: Sequence[str]) -> Plan:
+    forget_edited_modules()
     forget_inputs()
-    for_hydra = [word for word in words if word.lstrip("+~").startswith(("hydra.", "hydra/"))]
-    typed = parse([word for word in words if word not in for_hydra], composer.loader)
-    experiments = {"experiment": typed.pop("experiment")} if "experiment" in typed else {}
-    preset = [
-        point
-        for experiment in expand(experiments)
-        for line in composer.sweeps(experiment)
-        for point in expand(parse(line, composer.loader), [experiment])
-    ]
-    points = expand(typed, preset)
+    points = points_of(composer, parse(words, composer.loader))
+    jobs: dict[str, Job] = {}
+    unused: dict[str, set[str]] = {}
+    for point in points:
+        config, ignored = composer.config(point)
+        config = checked(config)
+        config["fingerprints"] = fingerprints(config)
+        job = Job(config, _recorded(composer, point), composer.compose(point).choices)
+        # Runs that differ only in what their method ignores would be equal. The first stands in.
+        used = {k: v for k, v in deciding_settings(config).items() if not _is_among(k, ignored)}
+        jobs.setdefault(repr([config["output_dir"], sorted(used.items())]), job)
+        if idle := {key for key in point if _is_among(key, ignored)}:
+            unused.setdefault(config["method"]["name"], set()).update(idle)
+    if len({job.choices.get("hydra/launcher") for job in jobs.values()}) > 1:
+        raise UserError("These runs name different launchers. Choose one, with hydra/launcher=.")
+    for method, keys in unused.items():
+        text = "method=%s ignores %s here, so one run stands for all values."
+        log.warning(text, method, ", ".join(sorted(keys)))
+    return Plan(list(jobs.values()), composer.compose(points[0]).hydra)
 
-    # In `method=sgd,er method.buffer_size=100` the key is meant for the methods that have it.
-    # One that no run has stays in, to be refused.
-    meant_for_some = {
-        key
-        for key in {key for point in points for key in point}
-        if any(composer.has_key(point, key) for point in points + ([] if key in typed else preset))
-    }
 
-    def applicable(point: Point) -> Point:
-        return {
-            key: value
-            for key, value in point.items()
-            if key not in meant_for_some or composer.has_key(point, key)
-        }
+def _is_among(key: str, ignored: Sequence[str]) -> bool:
+    return key in ignored or key.partition(".")[0] in ignored
 
-    checker = Checker()
-    jobs: dict[RunFolder, Job] = {}
-    for point in map(applicable, points):
-        overrides = [
-            f"{key}={value.text}"
-            for key, value in point.items()
-            if key.partition(".")[0] in (*DECIDING, "protocol", "experiment")
-        ]
-        job = Job(checker.checked(composer.config(point)), overrides)
-        jobs.setdefault(job.folder, job)
-    return list(jobs.values()), for_hydra
+
+def _recorded(composer: Composer, point: Point) -> list[str]:
+    words = []
+    for key, value in point.items():
+        is_group = composer.is_group(key)
+        if not is_for_hydra(key) and (is_group or key.partition(".")[0] in (*DECIDING, "sweeps")):
+            sign = value.sign * (is_group and key not in GROUPS)
+            words.append(f"~{key}" if value.sign == "~" else f"{sign}{key}={value.text}")
+    return words

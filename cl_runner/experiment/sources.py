@@ -86,7 +86,8 @@ def forget_edited_modules() -> None:
 
 
 def _is_unchanged(file: SourceFile, text: bytes) -> bool:
-    return file.path.exists() and file.path.read_bytes() == text
+    """Its name may also have come to mean a file in another config folder."""
+    return _path_of(file.module, file.module) == file.path and file.path.read_bytes() == text
 
 
 def notebook_digest(target: Any) -> str:

@@ -48,7 +48,7 @@ def defaults(settings: FlatConfig) -> FlatConfig:
     stated = _dotted({"train": read_yaml(_CONF / "config.yaml")["train"], **files})
     found = dict(stated)
     for part, file in files.items():
-        for rule in file.get("rules") or file.get("suits", ()):
+        for rule in file.get("rules", ()):
             if fits(settings, rule.get("when", {})):
                 for key, value in _dotted(rule).items():
                     if key.startswith(part) or stated.get(key, "not its key") is None:

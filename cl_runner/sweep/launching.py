@@ -1,65 +1,192 @@
-"""Running a plan through a Hydra launcher, until every job has an outcome."""
+"""Running a plan through a Hydra launcher or sweeper, until every job has an outcome."""
 
 import logging
 import math
 import shutil
 import sys
 import uuid
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from datetime import datetime
 from os import getpid
 from pathlib import Path
 
 import joblib
 import torch
-from hydra._internal.callbacks import Callbacks
 from hydra.core.plugins import Plugins
-from hydra.types import HydraContext
-from omegaconf import DictConfig
+from hydra.core.utils import JobReturn
+from hydra.errors import InstantiationException
+from hydra.types import RunMode
+from omegaconf import DictConfig, read_write
 
 from cl_runner import runs
+from cl_runner.basics.seeds import global_random_state, set_global_random_state
 from cl_runner.config.composing import Composer
-from cl_runner.config.overrides import quoted
-from cl_runner.config.planning import Job
-from cl_runner.errors import UserError
+from cl_runner.config.overrides import is_for_hydra, parse, unswept, with_quoted_path
+from cl_runner.config.planning import Job, Plan, plan_jobs
+from cl_runner.errors import RunsFailed, UserError
 from cl_runner.experiment.devices import resolve_device
-from cl_runner.sweep.estimates import Estimate, measured_seconds, rehearse, show_seconds
-from cl_runner.sweep.worker import Board, Worker, describe
+from cl_runner.sweep.context import (
+    TICKET,
+    Callbacks,
+    PostedJobs,
+    ProposedJobs,
+    job_config,
+    with_hydra,
+)
+from cl_runner.sweep.estimates import Estimate, measured_seconds, rehearse
+from cl_runner.sweep.worker import Board, Worker
 from cl_runner.training import budget
 
 log = logging.getLogger("cl_runner")
 
+Stages = dict[runs.RunFolder, tuple[str, str]]  # of the jobs that were launched, with any message
 
-def run_sweep(composer: Composer, jobs: Sequence[Job], hydra_overrides: Sequence[str]) -> int:
-    """The exit status."""
-    settings = jobs[0].settings
-    name = f"{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}"
-    board = Board(Path(settings.output_dir, ".sweeps", name))
-    master = composer.with_hydra([f"hydra.sweep.dir={quoted(str(board.path))}", *hydra_overrides])
-    is_local = "submitit" not in master.hydra.launcher._target_
 
-    to_do = [job for job in jobs if not job.folder.status()]
-    # A cluster's nodes have other devices and memory than this machine. Their jobs check those.
-    devices = [_device(job) if is_local else torch.device("cpu") for job in to_do]
-    device = devices[0] if devices else torch.device("cpu")
-    limit = budget.capacity(device) if is_local else math.inf
-    estimates = rehearse(to_do, device, limit, timed=settings.dry_run)
-    if settings.dry_run:
-        _print_plan(jobs, to_do, estimates)
-        return 0
+@dataclass(frozen=True)
+class Outcome:
+    jobs: list[Job]
+    stages: Stages
+    costs: dict[runs.RunFolder, Estimate] | None = None  # of a dry run's unfinished jobs
 
-    stages: list[tuple[str, str]] = []
-    if to_do:
-        threads = _share_machine(master, to_do, estimates, device, limit)
-        worker = Worker(board, len(to_do), composer.import_paths, threads, getpid(), is_local)
-        stages = _launch_all(composer, master, worker, to_do)
-    for job in jobs:
+    def raise_failures(self) -> None:
+        failures = [
+            f"Failed: {job.label}\n  {self.stages[job.folder][1] or 'It did not finish.'}\n"
+            f"  Log: {job.folder.path / runs.LOG}"
+            for job in self.jobs
+            if job.folder in self.stages and not job.folder.status()
+        ]
+        if failures:
+            raise RunsFailed("\n".join(failures))
+
+
+def run_sweep(composer: Composer, words: Sequence[str]) -> Outcome:
+    with _torch_as_found():
+        try:
+            if composer.compose(unswept(parse(words, composer.loader))).has_sweeper_plugin:
+                outcome = _run_sweeper(composer, words)
+            else:
+                outcome = _run_plan(composer, plan_jobs(composer, words))
+        except InstantiationException as error:  # a nested _target_, or a callback
+            raise UserError(" ".join(str(error).split())) from error
+    for job in outcome.jobs if outcome.costs is None else []:
         if job.folder.status():
             job.folder.mark_asked()
             job.folder.remove_checkpoint()  # left by a process killed right after its last write
-    return _print_summary(jobs, to_do, stages)
+    return outcome
+
+
+@contextmanager
+def _torch_as_found() -> Iterator[None]:
+    cpu, threads = torch.device("cpu"), torch.get_num_threads()
+    flushes_denormals, state = sys.float_info.min / 2 == 0, global_random_state(cpu)
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    try:
+        with torch.random.fork_rng(gpus), torch.enable_grad():
+            yield
+    finally:
+        set_global_random_state(state, cpu)
+        torch.set_flush_denormal(flushes_denormals)
+        torch.set_num_threads(threads)
+
+
+def _run_plan(composer: Composer, plan: Plan) -> Outcome:
+    jobs, is_dry = plan.jobs, plan.jobs[0].config["dry_run"]
+    master = job_config(jobs[0], plan.hydra)
+    to_do = [job for job in jobs if not job.folder.status()]
+    # A cluster's nodes have other devices and memory than this machine. Their jobs check those.
+    devices = [_device(job) if _is_local(master) else torch.device("cpu") for job in to_do]
+    device = devices[0] if devices else torch.device("cpu")
+    limit = budget.capacity(device) if _is_local(master) else math.inf
+    estimates = rehearse(to_do, device, limit, timed=is_dry)
+    if is_dry:
+        for setting, seconds in measured_seconds([j for j in jobs if j.folder.status()]).items():
+            if setting in estimates:
+                estimates[setting] = replace(estimates[setting], seconds=seconds, is_timed=True)
+        costs = {job.folder: estimates[runs.setting_id(job.config)] for job in to_do}
+        return Outcome(jobs, {}, costs)
+
+    callbacks, stages, returns = Callbacks(master), {}, list[JobReturn]()
+    is_multirun = len(jobs) > 1 or master.hydra.mode == RunMode.MULTIRUN
+    with read_write(master.hydra):
+        master.hydra.mode = RunMode.MULTIRUN if is_multirun else RunMode.RUN
+    seen = {"config": master, "config_name": master.hydra.job.config_name}
+    (callbacks.on_multirun_start if is_multirun else callbacks.on_run_start)(**seen)
+    if to_do:
+        threads = _share_machine(master, to_do, estimates, device, limit)
+        with _opened_board(master) as board:
+            worker = Worker(
+                board, len(to_do), composer.import_paths, threads, getpid(), _is_local(master)
+            )
+            returns = _launch_all(master, callbacks, worker, to_do)
+            stages = {job.folder: board.stage(str(number)) for number, job in enumerate(to_do)}
+    if is_multirun:
+        callbacks.on_multirun_end(**seen)
+    else:
+        callbacks.on_run_end(**seen, job_return=returns[-1] if returns else None)
+    return Outcome(jobs, stages)
+
+
+def _run_sweeper(composer: Composer, words: Sequence[str]) -> Outcome:
+    """A plug-in proposes the runs, and each gives it its validation accuracy."""
+    point = unswept(parse(words, composer.loader))
+    config = composer.config({k: v for k, v in point.items() if "." not in k or is_for_hydra(k)})[0]
+    if config["dry_run"]:
+        raise UserError("A sweeper plug-in chooses its runs as it goes, so it has no dry run.")
+    if not config["tune"]:
+        log.warning("The sweeper gets no scores, as they are on test data. Add tune=true.")
+    config["output_dir"] = str(Path(config["output_dir"]).expanduser().absolute())
+    master = with_hydra(config, composer.compose(point).hydra)
+    callbacks = Callbacks(master)
+    seen = {"config": master, "config_name": master.hydra.job.config_name}
+    callbacks.on_multirun_start(**seen)
+    with _opened_board(master) as board:
+        worker = Worker(board, None, composer.import_paths, None, getpid(), _is_local(master), True)
+        proposed = ProposedJobs(board, composer, list(filter(is_for_hydra, words)))
+        sweeper = Plugins.instance().instantiate_sweeper(
+            hydra_context=callbacks.context(proposed), task_function=worker, config=master
+        )
+        try:
+            sweeper.sweep([with_quoted_path(word) for word in words if not is_for_hydra(word)])
+        except Exception:  # a failed job gives no score, and is then the cause to show
+            _launched(board).raise_failures()
+            raise
+        outcome = _launched(board)
+    callbacks.on_multirun_end(**seen)
+    return outcome
+
+
+def _launched(board: Board) -> Outcome:
+    jobs, stages = [], Stages()
+    for ticket in board.tickets():
+        job, stage = board.job(ticket), board.stage(ticket)
+        # Sweepers compose some jobs only to check them.
+        if stage[0] != "waiting" and job.folder not in stages:
+            jobs.append(job)
+            stages[job.folder] = stage
+    return Outcome(jobs, stages)
+
+
+def _is_local(master: DictConfig) -> bool:
+    return "submitit" not in master.hydra.launcher._target_
+
+
+@contextmanager
+def _opened_board(master: DictConfig) -> Iterator[Board]:
+    name = f"{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}"
+    board = Board(Path(master.output_dir, ".sweeps", name))
+    try:
+        board.open()
+    except OSError as error:
+        cause = f"output_dir={master.output_dir} cannot be written: {error.strerror}."
+        raise UserError(cause) from error
+    try:
+        yield board
+    finally:
+        board.close()
+    if _is_local(master) or all(job.folder.status() for job in _launched(board).jobs):
+        shutil.rmtree(board.path, ignore_errors=True)  # else it holds the cluster's logs
 
 
 def _device(job: Job) -> torch.device:
@@ -94,94 +221,39 @@ def _share_machine(
 
 
 def _launch_all(
-    composer: Composer, master: DictConfig, worker: Worker, jobs: Sequence[Job]
-) -> list[tuple[str, str]]:
-    board, numbers = worker.board, range(len(jobs))
-    try:
-        board.open()
-        for number, job in enumerate(jobs):
-            board.post(number, job)
-    except OSError as error:
-        folder = jobs[0].config["output_dir"]
-        raise UserError(f"output_dir={folder} cannot be written: {error.strerror}.") from error
+    master: DictConfig, callbacks: Callbacks, worker: Worker, jobs: Sequence[Job]
+) -> list[JobReturn]:
+    board, returns = worker.board, list[JobReturn]()
+    for number, job in enumerate(jobs):
+        board.post(str(number), job)
+    launcher_config = master.copy()
+    with read_write(launcher_config.hydra):
+        launcher_config.hydra.sweep.dir = str(board.path)  # where a cluster's own logs go
 
-    def at(stage: str) -> list[int]:
-        return [number for number in numbers if board.stage(number)[0] == stage]
+    def at(stage: str) -> list[str]:
+        return [ticket for ticket in board.tickets() if board.stage(ticket)[0] == stage]
 
-    def launch(chosen: Sequence[int], worker: Worker) -> str:
+    def launch(tickets: Sequence[str], worker: Worker) -> str:
         """The launcher's complaint, if it has one."""
-        context = HydraContext(composer.loader, Callbacks(master))
-        launcher = Plugins.instance().instantiate_launcher(context, worker, master)
+        context = callbacks.context(PostedJobs(board))
+        launcher = Plugins.instance().instantiate_launcher(context, worker, launcher_config)
         try:
-            launcher.launch([[f"+job={number}"] for number in chosen], chosen[0])
+            returns.extend(launcher.launch([[TICKET + each] for each in tickets], int(tickets[0])))
         except Exception as error:  # a worker died, or the cluster refused the jobs
             return " ".join(f"{type(error).__name__}: {error}".split())[:300]
         return ""
 
-    try:
-        # One worker's death, as for lack of memory, takes joblib's other jobs with it.
-        while waiting := at("waiting"):
-            complaint = launch(waiting, worker)
-            if at("waiting") == waiting:
-                raise UserError(f"The launcher started no job. {complaint}")
-        # Each job that was cut off gets a try alone, so that only the one at fault fails.
-        for number in at("running"):
-            complaint = launch([number], worker)
-            if board.stage(number)[0] == "running":
-                board.mark(number, "failed", f"Its process died twice. {complaint}")
-        for number in at("busy"):
-            log.info("Waiting for another process, which is running %s.", jobs[number].label)
-            launch([number], replace(worker, waits_for_lock=True))
-        stages = [board.stage(number) for number in numbers]
-    finally:
-        board.close()
-    if worker.is_local or all(job.folder.status() for job in jobs):
-        shutil.rmtree(board.path, ignore_errors=True)  # else it holds the cluster's logs
-    return stages
-
-
-def _print_plan(jobs: Sequence[Job], to_do: Sequence[Job], estimates: dict[str, Estimate]) -> None:
-    open_folders = {job.folder for job in to_do}
-    measured = measured_seconds([job for job in jobs if job.folder not in open_folders])
-    total, peak = 0.0, 0
-    for job in to_do:
-        setting = runs.setting_id(job.config)
-        seconds, size = measured.get(setting, estimates[setting].seconds), estimates[setting].memory
-        total, peak = total + seconds, max(peak, size)
-        begun = "  (begun)" if (job.folder.path / runs.CHECKPOINT).exists() else ""
-        print(f"{show_seconds(seconds):>8} {budget.show_bytes(size):>8}  {job.label}{begun}")
-    print(f"{len(to_do)} of {len(jobs)} runs are still to do", end="")
-    rough = f": roughly {show_seconds(total)} one at a time, in up to {budget.show_bytes(peak)}"
-    print(f"{rough if to_do else ''}.")
-
-
-def _print_summary(
-    jobs: Sequence[Job], to_do: Sequence[Job], stages: Sequence[tuple[str, str]]
-) -> int:
-    if len(jobs) == 1 and jobs[0].folder.status():
-        _print_matrix(jobs[0])
-    counts = Counter(skipped=len(jobs) - len(to_do))
-    for job, (stage, message) in zip(to_do, stages, strict=True):
-        status = job.folder.status()
-        counts["failed" if not status else "skipped" if stage == "skipped" else status] += 1
-        if not status:
-            cause, path = message or "It did not finish.", job.folder.path / runs.LOG
-            print(f"Failed: {job.label}\n  {cause}\n  Log: {path}", file=sys.stderr)
-    diverged = f", {counts['diverged']} diverged" if counts["diverged"] else ""
-    print(
-        f"{counts['done']} done, {counts['skipped']} skipped, {counts['failed']} failed{diverged}."
-    )
-    return int(counts["failed"] > 0)
-
-
-def _print_matrix(job: Job) -> None:
-    matrix = job.folder.read_matrix()
-    shown = 12  # columns that fit a terminal
-    for first in range(0, len(matrix), shown) if len(matrix) <= 2 * shown else []:
-        tasks = range(first, min(first + shown, len(matrix)))
-        print("after \\ task", *(f"{task + 1:5d}" for task in tasks))
-        for row in matrix[first:]:
-            print(f"{len(row):12d}", *(f"{value:5.1f}" for value in row[first : first + shown]))
-    if len(matrix) > 2 * shown:
-        print("After the last task:", *(f"{value:.1f}" for value in matrix[-1]))
-    print(f"{job.label}: {describe(job)}\n{job.folder.path}")
+    # One worker's death, as for lack of memory, takes joblib's other jobs with it.
+    while waiting := at("waiting"):
+        complaint = launch(waiting, worker)
+        if at("waiting") == waiting:
+            raise UserError(f"The launcher started no job. {complaint}")
+    # Each job that was cut off gets a try alone, so that only the one at fault fails.
+    for ticket in at("running"):
+        complaint = launch([ticket], worker)
+        if board.stage(ticket)[0] == "running":
+            board.mark(ticket, "failed", f"Its process died twice. {complaint}")
+    for ticket in at("busy"):
+        log.info("Waiting for another process, which is running %s.", jobs[int(ticket)].label)
+        launch([ticket], replace(worker, waits_for_lock=True))
+    return returns

@@ -8,17 +8,19 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import count
 from pathlib import Path
 from typing import Literal
 
 import torch
 from filelock import FileLock, Timeout
+from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 from tqdm import tqdm
 
 from cl_runner import runs
+from cl_runner.config.isolation import importable, logging_through
 from cl_runner.config.planning import Job
 from cl_runner.errors import UserError
 from cl_runner.experiment.devices import resolve_device
@@ -39,19 +41,22 @@ class Board:
 
     path: Path
 
-    def post(self, number: int, job: Job) -> None:
-        content = json.dumps({"config": job.config, "overrides": job.overrides})
-        (self.path / f"{number}.json").write_text(content)
+    def post(self, ticket: str, job: Job) -> None:
+        (self.path / f"{ticket}.job").write_text(json.dumps(asdict(job)))
 
-    def job(self, number: int) -> Job:
-        return Job(**json.loads((self.path / f"{number}.json").read_text()))
+    def job(self, ticket: str) -> Job:
+        return Job(**json.loads((self.path / f"{ticket}.job").read_text()))
 
-    def mark(self, number: int, stage: Stage, message: str = "") -> None:
+    def tickets(self) -> list[str]:
+        """In the order of their posting: they are numbers that rise."""
+        return sorted((file.stem for file in self.path.glob("*.job")), key=int)
+
+    def mark(self, ticket: str, stage: Stage, message: str = "") -> None:
         with suppress(OSError):  # on a full disk the job still counts as not finished
-            (self.path / f"{number}.stage").write_text(f"{stage} {message}", encoding="utf-8")
+            (self.path / f"{ticket}.stage").write_text(f"{stage} {message}", encoding="utf-8")
 
-    def stage(self, number: int) -> tuple[str, str]:
-        file = self.path / f"{number}.stage"
+    def stage(self, ticket: str) -> tuple[str, str]:
+        file = self.path / f"{ticket}.stage"
         text = file.read_text(encoding="utf-8") if file.exists() else "waiting"
         stage, _, message = text.partition(" ")
         return stage or "running", message
@@ -71,42 +76,48 @@ class Board:
 @dataclass
 class Worker:
     board: Board
-    total: int
+    total: int | None  # None under a sweeper plug-in, which makes up its jobs as it goes
     import_paths: list[str]
     threads: int | None  # None leaves the choice to torch
     sweep_process: int
     is_local: bool  # on the sweep's machine, rather than in a cluster's queue
     waits_for_lock: bool = False
 
-    def __call__(self, hydra_config: DictConfig) -> None:
-        """Never raises for a job's fault: an exception can fail to unpickle, and end the sweep."""
-        number = hydra_config.job
+    def __call__(self, _: DictConfig) -> float | None:
+        """Hydra's task function. It gives a sweeper the validation accuracy, and never the test's.
+
+        It never raises for a job's fault: an exception can fail to unpickle, and end the sweep.
+        """
         if not self.board.is_open():
-            return
-        sys.path += [path for path in self.import_paths if path not in sys.path]
-        self.board.mark(number, "running")
-        job = self.board.job(number)
+            return None
+        ticket = HydraConfig.get().runtime.ticket  # type: ignore[attr-defined]
+        self.board.mark(ticket, "running")
+        job = self.board.job(ticket)
         try:
             job.folder.path.mkdir(parents=True, exist_ok=True)
             with job.folder.lock().acquire(blocking=self.waits_for_lock), self._watching():
-                if job.folder.status():
-                    self.board.mark(number, "skipped")
-                    return
-                with _logging_to(job.folder.path / runs.LOG):
-                    self._run(job)
-            self.board.mark(number, "done")
+                stage: Stage = "skipped" if job.folder.status() else "done"
+                if stage == "done":
+                    with importable(self.import_paths), _logging_to(job.folder.path / runs.LOG):
+                        self._run(job)
+            self.board.mark(ticket, stage)
             outcome = describe(job)
         except Timeout:
-            self.board.mark(number, "busy")
-            return
+            self.board.mark(ticket, "busy")
+            return None
         except Exception as error:
             kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
             message = kind + (str(error).strip() or "no message").splitlines()[0]
-            self.board.mark(number, "failed", message)
+            self.board.mark(ticket, "failed", message)
             outcome = f"failed: {message}"
-        if self.total > 1:
-            tqdm.write(f"[{number + 1}/{self.total}] {job.label}: {outcome}")
-            sys.stdout.flush()
+        if self.total != 1:
+            place = f"[{int(ticket) + 1}/{self.total}] " if self.total else ""
+            with suppress(BrokenPipeError):  # the runs matter more than their reader
+                tqdm.write(f"{place}{job.label}: {outcome}")
+                sys.stdout.flush()
+        if job.config["tune"] and job.folder.status():
+            return job.folder.read_result()["average_accuracy"] or 0.0  # 0 if it diverged
+        return None
 
     def _run(self, job: Job) -> None:
         settings = job.settings
@@ -187,15 +198,14 @@ def _logging_to(path: Path) -> Iterator[None]:
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
     terminal = logging.StreamHandler()
     terminal.setLevel(logging.WARNING)
-    handlers, log.handlers = log.handlers, [handler, terminal]
-    log.setLevel(logging.INFO)
     try:
-        yield
-    except Exception:
-        log.info("The run failed.", exc_info=True)
-        raise
+        with logging_through(handler, terminal):
+            try:
+                yield
+            except Exception:
+                log.info("The run failed.", exc_info=True)
+                raise
     finally:
-        log.handlers = handlers
         with suppress(OSError):
             handler.close()
 

@@ -3,7 +3,7 @@ name: agem
 memory: null # per_task or reservoir
 buffer_size: null # for each task with per_task, in all with reservoir
 reference_size: null # examples behind the reference gradient; all takes the whole memory
-suits:
+rules:
   - method: {memory: per_task, buffer_size: 100, reference_size: all}
   - when: {scenario: online}
     method: {memory: reservoir, buffer_size: 500, reference_size: 128}

@@ -4,7 +4,7 @@ alpha_rule: null # eq10, the paper's rule, or released, that of its code; OWM's 
 alpha: null # multiplies what the rule gives
 timing: running # as in the authors' code, or eq11: the projector as the last task left it
 clip_norm: 10.0 # of the projected gradient
-suits: # docs/tuning.md says which of these were tuned
+rules: # docs/tuning.md says which of these were tuned
   - method: {alpha_rule: eq10, alpha: 12.0}
   - when: {scenario: class_il}
     model: {depth: 1, width: 800, bias: true, init: xavier}

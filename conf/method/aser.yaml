@@ -4,7 +4,7 @@ buffer_size: 500
 replay_size: 10 # examples from memory in a step
 neighbours: 3 # K of the nearest-neighbour classifier
 samples_per_class: null # in each set that is drawn from memory
-suits:
+rules:
   - method: {samples_per_class: 9}
   - when: {dataset: [cifar100, cifar100_features, emnist]}
     method: {samples_per_class: 2}

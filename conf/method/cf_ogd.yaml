@@ -11,7 +11,9 @@ solver_lr: 1.0e-4
 length_penalty: 10000.0 # lambda 1
 orthogonality_penalty: 100.0 # lambda 2
 patience: null # stop once the loss has stayed within 5% for this many iterations
-suits:
+rules:
   - method: {iterations: 60}
   - when: {method.solver: adam}
     method: {iterations: 5000}
+  - when: {method.solver: power}
+    ignores: [method.solver_lr, method.length_penalty, method.orthogonality_penalty, method.patience]

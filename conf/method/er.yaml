@@ -3,7 +3,7 @@ name: er
 buffer_size: 500
 replay_size: 10 # examples from memory in a step
 replay_from: earlier_tasks # or whole_memory, which needs no task boundaries
-suits:
+rules:
   - when: {scenario: online}
     train: {lr: 0.003, momentum: 0.9}
   # A long stream replays a small memory so often that larger steps overfit it.

@@ -6,7 +6,7 @@ batch_size: 16
 anneal: true # cosines with warm restarts, from train.lr down; false keeps it constant
 cutmix: null # the probability that a batch is mixed
 clip_norm: 10.0
-suits:
+rules:
   - method: {cutmix: 0.5}
     train: {lr: 0.05, momentum: 0.9}
   - when: {dataset: mnist, method.buffer_size: 100}
@@ -14,3 +14,4 @@ suits:
     train: {lr: 0.01}
   - when: {scenario: online, dataset: [cifar10_features, cifar100_features]}
     train: {lr: 0.005}
+  - ignores: [train.epochs, train.batch_size] # it has its own, above

@@ -5,7 +5,7 @@ replay_size: 10 # examples from memory in a step
 iterations: 1 # pairs of steps, one on the incoming batch and one on the memory
 comparisons: 10 # memory batches whose gradients an example's is compared with
 comparison_size: 10 # examples in each
-suits:
+rules:
   - when: {scenario: online}
     train: {lr: 0.03, momentum: 0.0}
   - when: {scenario: online, dataset: mnist}

@@ -10,9 +10,13 @@ code_size: 100
 encoder_widths: [400, 400]
 decoder_widths: [250, 350]
 temperature: 2.0 # for replay only
-suits:
+rules:
   - method: {variant: replay}
     train: {lr: 0.001, momentum: 0.9} # of Adam
   - when: {scenario: task_il}
     method: {variant: task_given}
     model: {depth: 2, width: 400}
+  - when: {method.variant: [entropy, task_given]}
+    ignores: [method.code_size, method.encoder_widths, method.decoder_widths]
+  - when: {method.variant: [entropy, task_given, task_inference]}
+    ignores: [method.temperature]

@@ -5,7 +5,7 @@ newest_weight: 1.7 # the newest solution's alpha, as a multiple of each earlier 
 l2_transfer: 0.1 # lambda, the weight of the squared distance from the previous solution
 drop_transfer: 0.0 # the chance that a hidden unit falls back to its previous weights in a step
 fisher_examples: 2000
-suits:
+rules:
   - when: {scenario: class_il}
     train: {lr: 0.001}
     model: {init: xavier}
@@ -16,3 +16,5 @@ suits:
     train: {lr: 0.0001}
   - when: {scenario: class_il, dataset: mnist}
     train: {lr: 0.00003}
+  - when: {method.merge: mean}
+    ignores: [method.fisher_examples]

@@ -5,7 +5,7 @@ hard: false # bar the directions above alpha, and pass the others whole
 floor: null # importance added to every output direction, over their mean
 rank: null # eigenvectors kept of a long side; null: fewer for a larger model
 num_examples: 2000 # a task
-suits: # docs/kf-ogd.md gives the search
+rules: # docs/kf-ogd.md gives the search
   - method: {tolerance: 0.03, floor: 0.0}
   # The old tasks' logits say nothing of the classes to come, which only the floor holds down.
   - when: {scenario: [class_il, online]}

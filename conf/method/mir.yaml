@@ -4,7 +4,7 @@ buffer_size: 500
 replay_size: 10 # examples from memory in a step
 replay_from: earlier_tasks # or whole_memory, which needs no task boundaries
 candidates: 50 # drawn uniformly; the most interfered of them are replayed
-suits:
+rules:
   - when: {scenario: online}
     train: {lr: 0.003, momentum: 0.9}
   # A long stream replays a small memory so often that larger steps overfit it.

@@ -4,7 +4,7 @@ alpha_rule: annealed # the schedules in OWM's code, or constant; AOP's rules wor
 alpha: null # multiplies what the rule gives
 timing: running # as in the authors' code, or eq11: the projector as the last task left it
 clip_norm: 10.0 # of the projected gradient
-suits: # docs/tuning.md says which of these were tuned
+rules: # docs/tuning.md says which of these were tuned
   - method: {alpha: 8.0}
   - when: {scenario: class_il}
     model: {depth: 1, width: 800, bias: true, init: xavier}

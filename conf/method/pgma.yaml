@@ -17,5 +17,5 @@ reconstruction: 0.025 # and in later tasks, times the number of tasks
 cycle: 0.01 # holds the decoder to its old samples, and the encoder to their codes
 encoder_retention: 1.0 # holds the encoder to its old outputs
 solver_retention: 0.01 # holds the solver to its old activations, times the number of tasks
-suits:
+rules:
   - train: {lr: 0.001, momentum: 0.5} # of Adam

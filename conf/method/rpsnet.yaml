@@ -11,7 +11,7 @@ memory_repeats: 1 # how often each stored example comes in an epoch
 validation_fraction: 0.1 # the share of the buffer that chooses the epoch and the path
 lr_milestones: [0.6, 0.8] # shares of a fit's steps
 lr_factor: 0.5 # multiplies the rate at each
-suits:
+rules:
   - method: {skips: true, tasks_per_path: 2, strength: 2.5}
     train: {lr: 0.001, momentum: 0.9} # of Adam
   - when: {model: mlp}

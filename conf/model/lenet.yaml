@@ -2,7 +2,7 @@ _target_: cl_runner.models.LeNet
 name: lenet
 width: 200
 freeze_convolutions: null # after the first task, with their BatchNorm statistics
-suits:
+rules:
   - model: {freeze_convolutions: true}
   - when: {method: [joint, gdumb]} # these train on old and new classes alike
     model: {freeze_convolutions: false}

@@ -6,5 +6,5 @@ num_tasks: null # all that the classes give
 train_per_class: null # all
 class_order: natural # natural, shuffled, or a list of classes
 loss_over: all # the outputs that compete in the loss: all, or those of the classes seen
-suits:
+rules:
   - train: {epochs: 20, batch_size: 64, lr: 0.01, momentum: 0.9}

@@ -4,5 +4,5 @@ name: domain_il
 num_tasks: null # all
 train_per_class: null # all
 task_order: natural # natural, shuffled, or a list of tasks
-suits:
+rules:
   - train: {epochs: 5, batch_size: 32, lr: 0.05, momentum: 0.0}

@@ -5,5 +5,5 @@ classes_per_task: 2 # or a list whose last value repeats; null follows the tasks
 num_tasks: null # all that the classes give
 train_per_class: null # all
 class_order: natural # natural, shuffled, or a list of classes
-suits:
+rules:
   - train: {epochs: 10, batch_size: 32, lr: 0.05, momentum: 0.0}

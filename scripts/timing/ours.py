@@ -16,8 +16,7 @@ import psutil
 
 from cl_runner import runs
 from cl_runner.cli import main
-from cl_runner.config.composing import Composer
-from cl_runner.config.planning import plan
+from cl_runner.config.planning import jobs_of
 from cl_runner.experiment.building import build
 from cl_runner.experiment.devices import resolve_device
 from scripts.timing.clocks import Clock
@@ -25,7 +24,7 @@ from scripts.timing.clocks import Clock
 
 def loops(overrides: str, task: int, device: str = "cpu") -> dict[str, float]:
     """The seconds of a step of each loop in task number `task`. Earlier tasks take one epoch."""
-    (job,), _ = plan(Composer(), [f"device={device}", *overrides.split()])
+    (job,) = jobs_of([f"device={device}", *overrides.split()])
     scenario, method = build(job.settings, resolve_device(job.settings.device))
     setup, loop = method.setup, method.setup.loop
     method.setup = replace(setup, train=replace(setup.train, epochs=1))

@@ -55,13 +55,6 @@ def test_split_mnist_is_table_1_of_lee_et_al():
         assert values.items() <= config[section].items()
 
 
-def test_an_override_narrows_a_preset_or_changes_all_of_it():
-    assert len(jobs("experiment=cfogd_table2")) == 32
-    assert len(jobs("experiment=cfogd_table2", "method=ogd", "seed=0")) == 1
-    narrow = jobs("experiment=cfogd_table2", "model.width=20", "seed=0,1")
-    assert [each.config["model"]["width"] for each in narrow] == 8 * [20]
-
-
 def test_experiments_share_their_runs():
     table, grid = (jobs(f"experiment=cfogd_{name}", "seed=0") for name in ("table2", "fig3"))
     assert {each.folder for each in table} < {each.folder for each in grid}

@@ -1,0 +1,22 @@
+# @package dataset
+# The keys of every data set, with the defaults of DatasetConfig. docs/data.md says what each does.
+_target_: null
+path: null
+label: null
+text: null
+task: null
+split: null
+ignore: null
+tokenizer: null
+max_tokens: null
+pad_to: null
+normalize: true
+mean: null
+std: null
+statistics: first_task
+white: null
+backbone: null
+precision: float32
+image_size: null
+channels_last: null
+test_fraction: 0.2
