@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterable
 
-from cl_runner.report.groups import CLASS_ORDER, Group, group_runs, partition
+from cl_runner.report.groups import ORDER_KEYS, Group, group_runs, partition
 from cl_runner.runs.records import override_key
 
 _HOW_NOT_WHAT = ("seed", "device", "threads", "execution", "checkpoint_seconds", "dry_run")
@@ -19,7 +19,7 @@ def deciding_overrides(group: Group) -> list[str]:
         override
         for override, key in keys.items()
         if (key.partition(".")[0] in sections if "." in key else key not in _HOW_NOT_WHAT)
-        and (key != CLASS_ORDER or len(group.class_orders) == 1)
+        and (key not in ORDER_KEYS or len(group.orders) == 1)
     ]
 
 

@@ -74,9 +74,9 @@ def number_cell(value: float | None, number_format: str) -> Cell:
 
 
 def seeds_cell(group: Group) -> Cell:
-    """Each class order of a seed counts as a seed."""
-    count, orders = len(group.done), len(group.class_orders)
-    parts = [f"over {orders} class orders"] * (orders > 1)
+    """Each order of a seed counts as a seed."""
+    count, orders = len(group.done), len(group.orders)
+    parts = [f"over {orders} orders"] * (orders > 1)
     remark = ", ".join(parts + [f"+{group.diverged} diverged"] * bool(group.diverged))
     return Cell(f"{count} ({remark})" if remark else str(count), count, remark=remark)
 

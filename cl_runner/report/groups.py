@@ -1,9 +1,9 @@
-"""Repeats: runs that differ only in their seed, or in the order of their classes."""
+"""Repeats: runs that differ only in their seed, or in the order of their classes or tasks."""
 
 import json
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
@@ -16,7 +16,7 @@ from cl_runner.runs.records import FlatConfig, Run, override_key
 Element = TypeVar("Element")
 Key = TypeVar("Key", bound=Hashable)
 
-CLASS_ORDER = "scenario.class_order"
+ORDER_KEYS = ("scenario.class_order", "scenario.task_order")
 _LONGEST_ORDER_SHOWN = 40  # characters
 
 
@@ -27,17 +27,17 @@ class Group:
     runs: tuple[Run, ...]
 
     @cached_property
-    def class_orders(self) -> list[str]:
-        return sorted({class_order(run) for run in self.runs})
+    def orders(self) -> list[str]:
+        return sorted({order_of(run) for run in self.runs})
 
     @cached_property
     def settings(self) -> FlatConfig:
-        """Several class orders, or a long one, stand as their number and a digest."""
+        """Several orders, or a long one, stand as their number and a digest."""
         settings = spelled_out(self.runs[0].shared_settings)
-        count, text = len(self.class_orders), "".join(self.class_orders)
+        count, text = len(self.orders), "".join(self.orders)
         if count > 1 or len(text) > _LONGEST_ORDER_SHOWN:
             digest = zlib.crc32(text.encode())
-            settings[CLASS_ORDER] = f"{count} order{'s' * (count > 1)} #{digest:08x}"
+            settings[_order_key(self.runs[0])] = f"{count} order{'s' * (count > 1)} #{digest:08x}"
         return settings
 
     @property
@@ -97,26 +97,38 @@ def group_runs(runs: Iterable[Run]) -> list[Group]:
     return [Group(tuple(members)) for members in by_setting.values()]
 
 
-def pool_class_orders(groups: Iterable[Group]) -> list[Group]:
-    """Join the settings that take the same classes in other orders.
+def pool_orders(groups: Sequence[Group]) -> list[Group]:
+    """Join the settings that take the same classes, or the same named tasks, in other orders.
 
     `shuffled` stays apart, since its seeds already draw an order each.
     """
 
+    def setting(run: Run, order: object) -> str:
+        return json.dumps({**run.shared_settings, _order_key(run): order}, sort_keys=True)
+
+    task_counts = {group.runs[0].group_key: group.num_tasks for group in groups}
+
     def unordered(group: Group) -> str:
         run = group.runs[0]
-        classes = run.settings.get(CLASS_ORDER)
-        if isinstance(classes, list):
-            is_all = len(classes) == run.data.get("num_classes")
-            classes = "natural" if is_all else sorted(map(str, classes))
-        return json.dumps({**run.shared_settings, CLASS_ORDER: classes}, sort_keys=True)
+        order, natural = run.settings.get(_order_key(run)), setting(run, "natural")
+        if not isinstance(order, list):
+            return run.group_key
+        if "scenario.classes_per_task" in run.settings:
+            is_all = len(order) == run.data.get("num_classes")
+        else:
+            is_all = len(order) == task_counts.get(natural)
+        return natural if is_all else setting(run, sorted(map(str, order)))
 
     pools = partition(groups, unordered).values()
     return [Group(tuple(run for group in pool for run in group.runs)) for pool in pools]
 
 
-def class_order(run: Run) -> str:
-    return json.dumps(run.settings.get(CLASS_ORDER))
+def order_of(run: Run) -> str:
+    return json.dumps(run.settings.get(_order_key(run)))
+
+
+def _order_key(run: Run) -> str:
+    return next((key for key in ORDER_KEYS if key in run.settings), ORDER_KEYS[0])
 
 
 def partition(items: Iterable[Element], key: Callable[[Element], Key]) -> dict[Key, list[Element]]:

@@ -29,7 +29,11 @@ _READABLE = {
     **{"mnist": "MNIST", "mnist_sample": "MNIST sample", "fashion_mnist": "Fashion-MNIST"},
     **{"emnist": "EMNIST", "cifar10": "CIFAR-10", "cifar100": "CIFAR-100"},
     **{"cifar10_features": "CIFAR-10 features", "cifar100_features": "CIFAR-100 features"},
-    **{"task_il": "task-incremental", "class_il": "class-incremental"},
+    **{
+        "task_il": "task-incremental",
+        "class_il": "class-incremental",
+        "domain_il": "domain-incremental",
+    },
     **{"model.depth": "Depth", "model.width": "Width", "train.lr": "Learning rate"},
 }
 _MOST_KEYS_EXPLAINED = 4

@@ -6,7 +6,6 @@ from matplotlib.text import Text
 from cl_runner.report.naming import METHOD_ORDER
 from cl_runner.report.render import drawing
 from cl_runner.report.render.styles import method_styles
-from cl_runner.runs.identity import IMPLIED
 from cl_runner.runs.table import load_runs
 from tests.report.made_up import CF_OGD, PERMUTED_MNIST, SPLIT_MNIST, write_run, write_seeds
 
@@ -157,8 +156,7 @@ def test_a_heatmap_with_too_many_panels_keeps_every_method_and_says_so(runs, cha
     assert "Shows the 24 fullest of 36 panels." in heatmap.notes
 
 
-def test_a_setting_that_is_left_out_of_the_identity_keeps_its_point(runs, charts, monkeypatch):
-    monkeypatch.setitem(IMPLIED, "train.weight_decay", 0.0)
+def test_a_setting_that_is_left_out_of_the_identity_keeps_its_point(runs, charts):
     for decay in (0.0, 0.1):
         write_run(runs, {"train.weight_decay": decay}, 70 + 100 * decay)
     assert means(charts()[f"{SAMPLE}_by_train_weight_decay"].points) == {0: 70, 0.1: 80}

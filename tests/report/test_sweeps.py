@@ -123,11 +123,25 @@ def test_class_orders_are_averaged_and_paired_like_seeds(runs, report):
     columns = ("Method", "Seeds", "Average accuracy (%)", "Average accuracy (%) deviation")
     rows = [[row[key] for key in columns] for row in outcome.table(SUMMARY)]
     assert rows == [["sgd", "3", "60", "10"], ["ewc", "3", "61", "10"]]
-    assert "3 (over 3 class orders)" in outcome.out
+    assert "3 (over 3 orders)" in outcome.out
     assert "9,8,7" not in outcome.out
     assert "9,8,7" in outcome.text("index.html")  # in the command that repeats the runs
     (pair,) = outcome.table("paired")
     assert (pair["Pairs"], pair["95% from"], pair["95% to"]) == ("3", "1", "1")
+
+
+def test_task_orders_are_averaged_too(runs, report):
+    domains = {"scenario.classes_per_task": None, "scenario.class_order": None}
+    for order, final in (("natural", 50), (["b", "a"], 60), (["a"], 90)):
+        write_run(runs, domains | {"scenario.task_order": order}, [final] * min(len(order), 2))
+    outcome = report()
+    means = [outcome.table(end)[0]["Average accuracy (%)"] for end in ("2_tasks", "1_task")]
+    assert means == ["55", "90"]
+
+
+def test_another_optimizer_is_named(runs, report):
+    write_run(runs, {"optimizer.name": "adam"}, overrides=["optimizer=adam"])
+    assert "Not at the defaults: optimizer.name=adam." in report().out
 
 
 def test_other_classes_are_no_repeat_and_other_orders_no_contest(runs, report):

@@ -85,7 +85,7 @@ def test_the_check_fails_on_a_planted_wrong_value(runs, report):
         ({"scenario.num_tasks": 3}, "shortened: scenario.num_tasks=3 (paper 5)"),
         ({"train.lr": 0.01}, "other protocol: train.lr=0.01 (paper 0.001)"),
         ({"method.project_every": 31}, "approximate: method.project_every=31"),
-        ({"train.clip_norm": 1}, "other protocol: train.clip_norm=1 (paper null)"),
+        ({"optimizer.name": "adam"}, "other protocol: optimizer.name=adam (paper sgd)"),
         ({"fingerprints.method": "ab12"}, "other code"),
         ({"fingerprints.runner_code": "ab12"}, "other code"),
     ],

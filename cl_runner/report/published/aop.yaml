@@ -10,12 +10,12 @@ metric: overall_accuracy # the paper scores on the test sets of all tasks togeth
 # how far the baselines keep their own optimisers, so no rule names those.
 rules:
   - fixed:
-      optimizer.name: [sgd, null]
-      optimizer.nesterov: [false, null]
-      schedule.name: [constant, null]
-      augment.name: [none, null]
-      train.weight_decay: [0, null]
-      train.precision: [float32, null]
+      optimizer.name: sgd
+      optimizer.nesterov: false
+      schedule.name: constant
+      augment.name: none
+      train.weight_decay: 0
+      train.precision: float32
       train.clip_norm: null
       train.patience: null
   - fixed: {scenario.class_order: natural, scenario.train_per_class: null, model.name: mlp}

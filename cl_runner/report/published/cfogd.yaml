@@ -10,12 +10,12 @@ metric: average_accuracy # Eq. 23
 # (github.com/rechido/cf_loss_ogd): padding, drop_last, freeze_head, the form of EWC and of A-GEM.
 rules:
   - fixed:
-      optimizer.name: [sgd, null]
-      optimizer.nesterov: [false, null]
-      schedule.name: [constant, null]
-      augment.name: [none, null]
-      train.weight_decay: [0, null]
-      train.precision: [float32, null]
+      optimizer.name: sgd
+      optimizer.nesterov: false
+      schedule.name: constant
+      augment.name: none
+      train.weight_decay: 0
+      train.precision: float32
       train.clip_norm: null
       train.patience: null
       train.epochs: 500

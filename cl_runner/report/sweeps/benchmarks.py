@@ -80,5 +80,6 @@ def _data_details(members: list[Group], ambiguous: bool) -> str:
 
 def _task_words(group: Group) -> list[str]:
     count, per_task = group.num_tasks, group.settings.get("scenario.classes_per_task")
-    classes = "" if per_task is None else f" of {per_task} class{'es' * (per_task != 1)}"
+    sizes = " then ".join(map(str, per_task)) if isinstance(per_task, list) else per_task
+    classes = "" if per_task is None else f" of {sizes} class{'es' * (per_task != 1)}"
     return [group.settings["scenario.name"], f"{count} task{'s' * (count != 1)}{classes}"]

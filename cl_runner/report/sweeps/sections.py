@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from cl_runner.report.commands import sweep_commands
 from cl_runner.report.document import Cell, Choices, Section, Table, seeds_cell
-from cl_runner.report.groups import CLASS_ORDER, Group, partition, pool_class_orders
+from cl_runner.report.groups import ORDER_KEYS, Group, partition, pool_orders
 from cl_runner.report.measures import MEASURES
 from cl_runner.report.naming import show_setting, varying_keys
 from cl_runner.report.sweeps.benchmarks import TASK_KEYS, Benchmark, split_by_benchmark
@@ -20,8 +20,8 @@ _MOST_UNFOLDED = 3  # sweeps that follow the papers' sections
 def sweep_sections(groups: list[Group], choices: Choices, folded: bool) -> Iterator[Section]:
     """The groups are all scored on test data, or all on validation data."""
     measure = MEASURES[choices.metric]
-    if CLASS_ORDER not in (choices.heatmap or ()):
-        groups = pool_class_orders(groups)
+    if set(ORDER_KEYS).isdisjoint(choices.heatmap or ()):
+        groups = pool_orders(groups)
     tuned = any(group.tuned for group in groups)
     part = "Tuning" if tuned else "Sweeps"
     notes = ["These figures are from held-out training data, and stand in no other table."] * tuned

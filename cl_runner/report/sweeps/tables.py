@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from cl_runner.report.commands import deciding_overrides
 from cl_runner.report.document import MISSING, SPREAD_NOTE, Cell, Table, number_cell, seeds_cell
-from cl_runner.report.groups import CLASS_ORDER, Group, class_order, partition
+from cl_runner.report.groups import ORDER_KEYS, Group, order_of, partition
 from cl_runner.report.measures import MEASURES, Measure
 from cl_runner.report.naming import (
     UNRANKED,
@@ -74,7 +74,7 @@ def _column(benchmark: Benchmark, measure: Measure) -> dict[Group, Cell]:
     keys = [key for key in benchmark.naming.shared_keys if not key.startswith("train.")]
     alike = partition(ranked, lambda group: values_of(group, keys)).values()
     contests = [rivals for rivals in alike if len(rivals) > 1] or [list(ranked)]
-    contests = [rivals for rivals in contests if CLASS_ORDER not in varying_keys(rivals)]
+    contests = [rivals for rivals in contests if varying_keys(rivals).isdisjoint(ORDER_KEYS)]
     best = {measure.winner({group: ranked[group] for group in rivals}) for rivals in contests}
     return {group: measure.cell(summary, group in best) for group, summary in summaries.items()}
 
@@ -93,14 +93,14 @@ def paired_table(benchmark: Benchmark, against: str, measure: Measure) -> Table 
     ]
     header = [*_name_header(benchmark), "Against", "Pairs", "Difference", "95% from", "95% to"]
     title = f"{benchmark.title}: {measure.title.lower()} minus that of {against}"
-    note = "Pairs share a seed and a class order. The interval is Student's, and takes two."
+    note = "Pairs share a seed and an order. The interval is Student's, and takes two."
     notes = [note, *_settings_notes(benchmark)]
     return Table(f"{benchmark.name}_paired", title, header, rows, notes) if rows else None
 
 
 def _difference_cells(group: Group, reference: Group, measure: Measure) -> list[Cell]:
-    theirs = {(run.seed, class_order(run)): measure.read(run) for run in reference.done}
-    pairs = ((measure.read(run), theirs.get((run.seed, class_order(run)))) for run in group.done)
+    theirs = {(run.seed, order_of(run)): measure.read(run) for run in reference.done}
+    pairs = ((measure.read(run), theirs.get((run.seed, order_of(run)))) for run in group.done)
     summary = summarize(a - b for a, b in pairs if a is not None and b is not None)
     if summary is None:
         return []
