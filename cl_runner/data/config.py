@@ -45,6 +45,8 @@ class DatasetConfig:
     backbone: str | None = None  # a timm model, whose features replace the images
     precision: Literal["float32", "bfloat16"] = "float32"  # the backbone's
     image_size: int | None = None  # the side that a backbone's or a folder's images are resized to
+    max_image_size: int | None = None  # bounds the side that is chosen for images of mixed sizes
+    stream: bool | None = None  # decode image files a batch at a time; null: if they are large
     channels_last: bool | None = None  # for arrays whose shape does not tell
     test_fraction: float = 0.2  # held out of a file or folder that has no test part
 
@@ -106,6 +108,8 @@ class DatasetConfig:
             raise UserError(f"dataset.max_tokens must be null or at least {FEWEST_TOKENS}.")
 
     def _check_sizes(self) -> None:
+        if self.max_image_size is not None and self.max_image_size < 1:
+            raise UserError("dataset.max_image_size must be positive or null.")
         if self.pad_to is not None:
             if self.pad_to < 1:
                 raise UserError(f"dataset.pad_to must be positive or null, not {self.pad_to}.")

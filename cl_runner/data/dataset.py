@@ -11,8 +11,32 @@ from cl_runner.data.config import DatasetConfig
 from cl_runner.data.decoding import Decoder
 from cl_runner.data.normalization import LINEAR_RANGE, Normalization, given, measured, padded
 from cl_runner.data.raw import Label
-from cl_runner.data.splits import Split
+from cl_runner.data.streams import is_streamed, selected
 from cl_runner.data.text_format import TextFormat
+
+
+@dataclass(frozen=True)
+class Split:
+    """Examples as stored, and their classes.
+
+    x is (N, channels, height, width) or (N, features), as uint8 or float32, or a `Stream`.
+    y is (N,) int64 and indexes `Dataset.labels`. Where the data name tasks, `tasks` indexes those.
+    """
+
+    x: Tensor
+    y: Tensor
+    tasks: Tensor | None = None
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, rows: Tensor) -> "Split":
+        tasks = None if self.tasks is None else self.tasks[rows]
+        return Split(selected(self.x, rows), self.y[rows], tasks)
+
+    def in_task(self, task: int) -> Tensor:
+        assert self.tasks is not None
+        return self.tasks == task
 
 
 @dataclass(frozen=True)
@@ -29,6 +53,10 @@ class Dataset:
         return len(self.labels)
 
     @property
+    def streams(self) -> bool:
+        return is_streamed(self.train.x)
+
+    @cached_property
     def input_shape(self) -> tuple[int, ...]:
         return tuple(padded(self.train.x[:1], self.config.pad_to).shape[1:])
 

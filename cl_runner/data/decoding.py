@@ -48,8 +48,8 @@ class Decoder:
             if name.startswith(LOCAL):  # a trained model is used from other folders too
                 name = f"{LOCAL}{Path(name.removeprefix(LOCAL)).absolute()}"
             backbone = Backbone(name, config.image_size, config.precision, weights_digest(name))
-        if isinstance(x, Images):  # a backbone resizes for itself
-            return cls(ImageFormat.of(x, 1 if name else config.image_size, config.white), backbone)
+        if isinstance(x, Images):
+            return cls(ImageFormat.of(x, config), backbone)
         if config.image_size and not name:
             raise UserError(f"dataset.image_size resizes PIL images, but {raw.origin} has arrays.")
         return cls(ArrayFormat.of(raw.origin, x, config), backbone, raw.columns)

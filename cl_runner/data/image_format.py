@@ -5,6 +5,7 @@ They are chosen from the training images, once, so that no image is treated by i
 
 import logging
 import statistics
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from PIL import Image
 from torch import Tensor
 from tqdm import tqdm
 
+from cl_runner.data.config import DatasetConfig
 from cl_runner.data.image_files import ImageHeader, ImageItem, Images, decoded, header_of, name_of
 from cl_runner.data.raw import require_memory
 from cl_runner.errors import UserError
@@ -40,31 +42,42 @@ class ImageFormat:
     background: float | None = None  # from 0 to 1. None: no training image is transparent
 
     @classmethod
-    def of(cls, images: Images, side: int | None, white: float | None) -> "ImageFormat":
+    def of(cls, images: Images, config: DatasetConfig) -> "ImageFormat":
+        side = 1 if config.backbone else config.image_size  # a backbone resizes for itself
         headers = [header_of(item) for item in images.items]
         sizes = {(header.height, header.width) for header in headers}
         if side is None and len(sizes) > 1:
             typical_side = statistics.median_low(min(h.height, h.width) for h in headers)
-            side = min(typical_side, LARGEST_AUTOMATIC_SIDE)
+            side = min(typical_side, config.max_image_size or LARGEST_AUTOMATIC_SIDE)
             log.warning("The images differ in size, so they get dataset.image_size=%d.", side)
         chosen = cls(
             1 if all(header.is_grey for header in headers) else 3,
             *(sizes.pop() if side is None else (side, side)),
-            white=white or _white(images, headers),
+            white=config.white or _white(images, headers),
         )
         clear = [item for item, h in zip(images.items, headers, strict=True) if h.has_transparency]
         return replace(chosen, background=chosen._background(clear))
 
+    @property
+    def shape(self) -> torch.Size:
+        return torch.Size([self.channels, self.height, self.width])
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.uint8 if self.white is None else torch.float32
+
     def read(self, origin: Path | str, images: Images) -> Tensor:
-        """(N, channels, height, width): uint8, or float32 for a data set of more than 8 bits."""
-        dtype = torch.uint8 if self.white is None else torch.float32
-        shape = len(images), self.channels, self.height, self.width
-        advice = f"Set a dataset.image_size under {min(shape[2:])}, or a dataset.backbone."
-        require_memory(origin, torch.Size(shape).numel() * dtype.itemsize, advice)
+        side = min(self.height, self.width)
+        advice = f"Set a dataset.image_size under {side}, or dataset.stream=true."
+        require_memory(origin, len(images) * self.shape.numel() * self.dtype.itemsize, advice)
+        return self.stacked(tqdm(images.items, "Reading images", leave=False, delay=1))
+
+    def stacked(self, items: Collection[ImageItem] | tqdm) -> Tensor:
         # What an image of other proportions leaves free is background, or else black.
-        free = (self.background or 0.0) * (255 if self.white is None else 1)
+        free, dtype = (self.background or 0.0) * (255 if self.white is None else 1), self.dtype
+        shape = len(items), *self.shape
         x = torch.full(shape, round(free) if self.white is None else free, dtype=dtype)
-        for row, item in enumerate(tqdm(images.items, "Reading images", leave=False, delay=1)):
+        for row, item in enumerate(items):
             pixels = self._fitted(self.picture(item))
             top, left = (self.height - pixels.shape[1]) // 2, (self.width - pixels.shape[2]) // 2
             x[row, :, top : top + pixels.shape[1], left : left + pixels.shape[2]] = (

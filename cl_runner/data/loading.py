@@ -1,5 +1,7 @@
 """From a data set's settings to its tensors."""
 
+import logging
+import math
 from pathlib import Path
 
 import numpy as np
@@ -10,30 +12,48 @@ from cl_runner.data.array_files import open_arrays
 from cl_runner.data.array_format import ArrayFormat
 from cl_runner.data.arrays import read_arrays
 from cl_runner.data.config import SAMPLE, USERS_OWN, DatasetConfig
-from cl_runner.data.dataset import Dataset
+from cl_runner.data.dataset import Dataset, Split
 from cl_runner.data.decoding import Decoder
 from cl_runner.data.folder import read_folder, read_task_folders
-from cl_runner.data.raw import TABLE_SUFFIXES, RawData
-from cl_runner.data.splits import Split
+from cl_runner.data.image_files import Images
+from cl_runner.data.image_format import ImageFormat
+from cl_runner.data.raw import TABLE_SUFFIXES, Examples, RawData
+from cl_runner.data.streams import streamed
 from cl_runner.errors import UserError
+
+log = logging.getLogger(__name__)
 
 SAMPLE_FILE = Path(__file__).with_name("mnist_sample.npz")
 
 
 def load_dataset(
-    config: DatasetConfig, data_dir: Path, device: torch.device, raw: RawData | None = None
+    config: DatasetConfig,
+    data_dir: Path,
+    device: torch.device,
+    raw: RawData | None = None,
+    most_bytes: float = math.inf,
 ) -> Dataset:
-    """The data set as CPU tensors. `device` only runs the backbone, if there is one."""
+    """The data set as CPU tensors. `device` only runs the backbone, if there is one.
+
+    Images that would take more than `most_bytes` as float32 are streamed.
+    """
     raw = raw or _read(config, data_dir)
     decoder, origin, read_test = Decoder.of(raw, config), raw.origin, raw.load_test
-    train = Split(decoder.decode_part(origin, raw.train[0], data_dir, device), *raw.train[1:])
+    streams = _streams(config, decoder, len(raw.train[0]), most_bytes)
+
+    def decode(where: Path | str, x: Examples) -> Tensor:
+        if streams and isinstance(x, Images) and isinstance(decoder.format, ImageFormat):
+            return streamed(x, decoder.format)
+        return decoder.decode_part(where, x, data_dir, device)
+
+    train = Split(decode(origin, raw.train[0]), *raw.train[1:])
     _check_padding(config.pad_to, train.x)
 
     def load_test() -> Split:
         (x, y, tasks), where = read_test(), f"{origin}, the test inputs"
         if isinstance(x, np.ndarray) and isinstance(decoder.format, ArrayFormat):
             decoder.format.require_same_scale(where, x)
-        return Split(decoder.decode_part(where, x, data_dir, device), y, tasks)
+        return Split(decode(where, x), y, tasks)
 
     return Dataset(train, load_test, raw.labels, raw.tasks, decoder, config)
 
@@ -73,6 +93,18 @@ def _read(config: DatasetConfig, data_dir: Path) -> RawData:
 
         return read_table(path, config)
     return read_arrays(open_arrays(path), config)
+
+
+def _streams(config: DatasetConfig, decoder: Decoder, count: int, most_bytes: float) -> bool:
+    if decoder.backbone or not isinstance(decoder.format, ImageFormat):
+        if config.stream:
+            raise UserError("dataset.stream is for image files, without a dataset.backbone.")
+        return False
+    size = 4 * count * decoder.format.shape.numel()
+    if config.stream is None and size > most_bytes:
+        log.info("The images would take %.3g GB, so they stream (dataset.stream).", size / 1e9)
+        return True
+    return bool(config.stream)
 
 
 def _check_padding(pad_to: int | None, x: Tensor) -> None:

@@ -57,13 +57,19 @@ def measured(x: Tensor, pad_to: int | None, are_features: bool) -> tuple[Tensor,
     The deviation of what is constant is 0.
     """
     dims = (0, 2, 3) if x.ndim == 4 else (0,) if are_features else (0, 1)
-    chunks = x.split(max(1, VALUES_PER_CHUNK // x[0].numel()))
+    chunks = x.split(max(1, VALUES_PER_CHUNK // x.shape[1:].numel()))
     moments = [
-        torch.var_mean(padded(scaled(chunk), pad_to).double(), dims, correction=0, keepdim=True)
+        (
+            len(chunk),
+            *torch.var_mean(
+                padded(scaled(chunk), pad_to).double(), dims, correction=0, keepdim=True
+            ),
+        )
         for chunk in chunks
     ]
-    variances, means = (torch.cat(column) for column in zip(*moments, strict=True))
-    sizes = torch.tensor([len(chunk) for chunk in chunks]).view(-1, *[1] * (x.ndim - 1))
+    lengths, *columns = zip(*moments, strict=True)
+    variances, means = map(torch.cat, columns)
+    sizes = torch.tensor(lengths).view(-1, *[1] * (x.ndim - 1))
     mean = (sizes * means).sum(0) / len(x)
     std = ((sizes * (variances + (means - mean) ** 2)).sum(0) / len(x)).sqrt()
     if are_features:

@@ -72,19 +72,19 @@ def _count_in_file(path: Path, content: str) -> int:
 
 
 @cache
-def _names_tasks(path: Path, content: str) -> bool:
+def _names_tasks(path: Path, content: str | None) -> bool:
     return names_tasks(open_arrays(path))
 
 
 @cache
-def _fills_part_of_16_bits(path: Path, content: str) -> bool:
+def _fills_part_of_16_bits(path: Path, content: str | None) -> bool:
     x = training_inputs(open_arrays(path))
     is_deep = isinstance(x, np.ndarray) and x.dtype == np.uint16 and x.ndim > 2
     return is_deep and 255 < sensor_white(float(np.max(x))) < 65535
 
 
 @cache
-def _is_plain_folder(root: Path, side: int | None, content: str) -> bool:
+def _is_plain_folder(root: Path, side: int | None, content: str | None) -> bool:
     """Opaque and upright 8-bit images that need no border, in an unmistakable layout."""
     layout = layout_of(root)
     if layout.train == root and any(map(subfolders, part_folders(root)["train"])):

@@ -1,32 +1,7 @@
-"""Labelled examples, and how a share of them is held out."""
-
-from dataclasses import dataclass
+"""How a share of the examples is held out."""
 
 import torch
 from torch import Tensor
-
-
-@dataclass(frozen=True)
-class Split:
-    """Examples as stored, and their classes.
-
-    x is (N, channels, height, width) or (N, features), as uint8 or float32.
-    y is (N,) int64 and indexes `Dataset.labels`. Where the data name tasks, `tasks` indexes those.
-    """
-
-    x: Tensor
-    y: Tensor
-    tasks: Tensor | None = None
-
-    def __len__(self) -> int:
-        return len(self.y)
-
-    def take(self, rows: Tensor) -> "Split":
-        return Split(self.x[rows], self.y[rows], None if self.tasks is None else self.tasks[rows])
-
-    def in_task(self, task: int) -> Tensor:
-        assert self.tasks is not None
-        return self.tasks == task
 
 
 def strata_of(y: Tensor, tasks: Tensor | None) -> Tensor:

@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from cl_runner.basics.ranges import Count
+from cl_runner.data.streams import changed
 from cl_runner.errors import UserError
 from cl_runner.scenarios.codec import Codec, permute, rotate
 from cl_runner.scenarios.scenario import Order, Scenario, Source
@@ -36,6 +38,7 @@ class Rotated(Scenario):
     """Each task shows the same images, turned anticlockwise by an angle of its own."""
 
     kind = "domain_il"
+    transforms_each_alone = True
 
     def __init__(
         self,
@@ -82,11 +85,11 @@ class Permuted(Scenario):
 
     def task(self, index: int) -> Task:
         task = super().task(index)
-        return replace(task, x=permute(task.x, self._orders[index]))
+        return replace(task, x=changed(task.x, partial(permute, order=self._orders[index])))
 
     def evaluation_data(self, index: int) -> tuple[Tensor, Tensor]:
         x, y = super().evaluation_data(0)  # one copy serves all tasks
-        return permute(x, self._orders[index]), y
+        return changed(x, partial(permute, order=self._orders[index])), y
 
     def _completed(self, codec: Codec) -> Codec:
         return replace(codec, permutations=self._orders)

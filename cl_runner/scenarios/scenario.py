@@ -14,6 +14,7 @@ from cl_runner.data import Dataset, Label, Split, stratified_split
 from cl_runner.data.normalization import Normalization, scaled
 from cl_runner.data.raw import listing
 from cl_runner.data.splits import strata_of
+from cl_runner.data.streams import changed, selected
 from cl_runner.errors import UserError
 from cl_runner.scenarios.codec import Codec
 from cl_runner.scenarios.task import MASKED, Task
@@ -77,6 +78,8 @@ class Scenario:
     """
 
     kind: ClassVar[Literal["task_il", "class_il", "domain_il"]] = "class_il"
+    # A promise that `transform` draws nothing and treats each example by itself, as streams need.
+    transforms_each_alone: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -178,7 +181,7 @@ class Scenario:
     def normalization(self) -> Normalization:
         dataset = self.source.dataset
         return dataset.normalization(
-            lambda: self._transformed(dataset.train.x[self._rows(0)], 0, "train")
+            lambda: self._transformed(selected(dataset.train.x, self._rows(0)), 0, "train")
         )
 
     @cached_property
@@ -243,21 +246,33 @@ class Scenario:
     def _transformed(self, x: Tensor, index: int, part: str) -> Tensor:
         if type(self).transform is Scenario.transform:
             return x  # bytes travel to the device faster
-        with seeded_apart(self.source.seeds, "transform", index, part):
-            changed = self.transform(scaled(x), index)
-        if getattr(changed, "shape", None) != x.shape:
+        name = type(self).__name__
+        if self.source.dataset.streams and not self.transforms_each_alone:
             raise UserError(
-                f"{type(self).__name__}.transform must return a tensor of the shape that it is "
-                f"given, {tuple(x.shape)}."
+                f"These images stream from the disk, and {name}.transform takes a whole task. Set "
+                "dataset.stream=false, or promise `transforms_each_alone = True` in the class."
             )
-        return changed.float()
+
+        def transform(x: Tensor) -> Tensor:
+            with seeded_apart(self.source.seeds, "transform", index, part):
+                result = self.transform(scaled(x), index)
+            if getattr(result, "shape", None) != x.shape:
+                raise UserError(
+                    f"{name}.transform must return a tensor of the shape that it is given, "
+                    f"{tuple(x.shape)}."
+                )
+            return result.float()
+
+        return changed(x, transform)
 
     def _on_device(self, split: Split, index: int, part: str) -> tuple[Tensor, Tensor]:
         device, outputs = self.source.device, self._outputs[index]
         output_of_class = torch.full((self.source.dataset.num_classes,), -1)
         output_of_class[self._classes[index]] = torch.arange(outputs.start, outputs.stop)
-        x = self._transformed(split.x, index, part).to(device)
-        return self.normalization(x), output_of_class[split.y].to(device)
+        x, normalization = self._transformed(split.x, index, part), self.normalization
+        return changed(x, lambda x: normalization(x.to(device))), output_of_class[split.y].to(
+            device
+        )
 
 
 def _positions(where: str, names: Sequence[Label], among: Sequence[Label], what: str) -> list[int]:

@@ -1,0 +1,162 @@
+"""Images that stay on the disk, and are decoded a batch at a time."""
+
+import math
+import multiprocessing
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from cl_runner.data.image_files import Images
+from cl_runner.data.image_format import ImageFormat
+from cl_runner.data.raw import require_memory
+from cl_runner.errors import UserError
+
+MOST_WORKERS = 8
+IMAGES_AT_ONCE = 64  # of a larger request: converting them makes several copies
+
+Change = Callable[[Tensor], Tensor]
+
+
+class NotATensor(UserError, AttributeError):
+    """Code asked a stream for what only a whole tensor has."""
+
+
+class Stream:
+    """Stands in for a tensor of examples. Indexing and splitting it give real tensors."""
+
+    def __init__(self, images: Images, format: ImageFormat, changes: Sequence[Change] = ()) -> None:
+        self._images, self._format, self._changes = images, format, changes
+        example = self._changed(torch.zeros(1, *format.shape, dtype=format.dtype))
+        self.shape = torch.Size([len(images), *example.shape[1:]])
+        self.ndim, self.dtype, self.device = example.ndim, example.dtype, example.device
+        self.prefetch([])
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def __getitem__(self, rows: Any) -> Tensor:
+        rows = self._numbers(rows)
+        if rows.ndim == 0:
+            return self[rows[None]][0]
+        if len(rows) <= IMAGES_AT_ONCE:
+            return next(self._batches([rows]))
+        shape = len(rows), *self.shape[1:]
+        size = math.prod(shape) * self.dtype.itemsize
+        require_memory("The method's sample of a task", size, "Let it take fewer.")
+        x, parts = (
+            torch.empty(shape, dtype=self.dtype, device=self.device),
+            rows.split(IMAGES_AT_ONCE),
+        )
+        for place, part in zip(x.split(IMAGES_AT_ONCE), self._batches(parts), strict=True):
+            place.copy_(part)
+        return x
+
+    def split(self, size: int) -> Iterator[Tensor]:
+        return self._batches(torch.arange(len(self)).split(size))
+
+    def prefetch(self, batches: Sequence[Tensor]) -> None:
+        """Announce the rows for which `index_select` will be asked, in their order."""
+        self._announced = deque(rows.cpu() for rows in batches)
+        self._coming = self._batches(list(self._announced))
+
+    def index_select(self, dim: int, rows: Tensor) -> Tensor:
+        if dim != 0:
+            self._refuse(f"index_select({dim}, …)")
+        if not (self._announced and torch.equal(self._announced[0], rows.cpu())):
+            return self[rows]
+        self._announced.popleft()
+        x = next(self._coming)
+        if not self._announced:
+            self.prefetch([])  # which ends the workers
+        return x
+
+    def __getattr__(self, name: str) -> NoReturn:
+        self._refuse(name)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, *args: Any, **kwargs: Any) -> NoReturn:
+        cls._refuse(function.__name__)
+
+    @staticmethod
+    def _refuse(what: str) -> NoReturn:
+        raise NotATensor(
+            f"These images stream from the disk, so `{what}` cannot have them all at once. Use "
+            "task.x[rows] or task.x.split(size), or set dataset.stream=false."
+        )
+
+    def _numbers(self, rows: Any) -> Tensor:
+        if isinstance(rows, tuple):
+            self._refuse("an index of several axes")
+        return torch.arange(len(self))[rows.cpu() if isinstance(rows, Tensor) else rows]
+
+    def _changed(self, x: Tensor) -> Tensor:
+        for change in self._changes:
+            x = change(x)
+        return x
+
+    def _batches(self, batches: Sequence[Tensor]) -> Iterator[Tensor]:
+        threads = torch.get_num_threads()
+        is_alone = min(threads, len(batches)) == 1 or multiprocessing.current_process().daemon
+        workers = 0 if is_alone else min(threads, len(batches), MOST_WORKERS)
+        loader: DataLoader[Any] = DataLoader(
+            _Decoded(self._format, [self._images[rows.numpy()] for rows in batches]),
+            batch_size=None,
+            num_workers=workers,
+            collate_fn=_as_it_is,
+            # Under a launcher, another way would import torch again for every epoch.
+            multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
+            generator=torch.Generator(),  # or it would draw from the one that dropout uses
+        )
+        for pixels in loader:
+            if isinstance(pixels, UserError):
+                raise pixels
+            yield self._changed(torch.from_numpy(pixels))
+
+
+def streamed(images: Images, format: ImageFormat) -> Tensor:
+    """Typed as the tensor that it stands in for, so that methods need not tell the two apart."""
+    return cast(Tensor, Stream(images, format))
+
+
+def is_streamed(x: Tensor) -> bool:
+    return isinstance(x, Stream)
+
+
+def selected(x: Tensor, rows: Tensor) -> Tensor:
+    """`x[rows]`, which of a stream is a stream."""
+    if not isinstance(x, Stream):
+        return x[rows]
+    return cast(Tensor, Stream(x._images[x._numbers(rows).numpy()], x._format, x._changes))
+
+
+def changed(x: Tensor, change: Change) -> Tensor:
+    """`change(x)`, which of a stream is a stream. It must treat each example by itself."""
+    if not isinstance(x, Stream):
+        return change(x)
+    return cast(Tensor, Stream(x._images, x._format, [*x._changes, change]))
+
+
+class _Decoded(torch.utils.data.Dataset[Any]):
+    """NumPy arrays: tensors would pass through shared memory, which is scarce in containers."""
+
+    def __init__(self, format: ImageFormat, batches: list[Images]) -> None:
+        self.format, self.batches = format, batches
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    def __getitem__(self, index: int) -> np.ndarray | UserError:
+        try:
+            return self.format.stacked(self.batches[index].items).numpy()
+        except UserError as error:  # raised in a worker, it would arrive wrapped in a traceback
+            return error
+
+
+def _as_it_is(item: Any) -> Any:
+    return item
