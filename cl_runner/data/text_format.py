@@ -20,7 +20,8 @@ log = logging.getLogger(__name__)
 
 MAX_TOKENS = 128
 PADDING = -1
-WORD_BUCKETS = 4096
+# More would collide less, but a projector grows with their square.
+WORD_BUCKETS = 2048
 # Chinese and Japanese set no spaces, so each of their characters counts as a word.
 WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
 
