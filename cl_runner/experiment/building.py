@@ -53,12 +53,14 @@ def build(
     loop = Loop(Seeds(settings.seed), device, settings.execution, show_progress)
     with loop.stopwatch.phase("data"):
         scenario = scenario_of(settings, device)
-    sizes, budget = Sizes.of(scenario), Budget(memory_limit)
-    task_bytes = 4 * sizes.largest_task * math.prod(sizes.input_shape)
-    budget.reserve(2 * task_bytes, "A task's data", "Lower scenario.train_per_class.")
+        sizes, budget = Sizes.of(scenario), Budget(memory_limit)
+    if not (streams := scenario.source.dataset.streams):
+        task_bytes = 4 * sizes.largest_task * math.prod(sizes.input_shape)
+        advice = "Lower scenario.train_per_class, or for image files set dataset.stream=true."
+        budget.reserve(2 * task_bytes, "A task's data", advice)
     examples = scenario.normalization(scenario.source.dataset.train.x[:2].to(device))
     return scenario, assemble(
-        settings, sizes, device, loop, budget, examples, scenario.normalization
+        settings, sizes, device, loop, budget, examples, scenario.normalization, streams
     )
 
 
@@ -70,6 +72,7 @@ def assemble(
     budget: Budget | None = None,
     examples: torch.Tensor | None = None,
     normalization: Normalization | None = None,
+    streams: bool = False,
 ) -> Method:
     """The untrained method. A trained one is loaded into it without any data."""
     seeds, budget, train = Seeds(settings.seed), budget or Budget(), Training(**settings.train)
@@ -98,6 +101,7 @@ def assemble(
             model_is_ours=_is_ours(settings, "model"),
             method_is_ours=_is_ours(settings, "method"),
             model_is_large=is_large(model),
+            streams=streams,
             execution=settings.execution,
             recipe=recipe,
         ),

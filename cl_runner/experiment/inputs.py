@@ -1,6 +1,7 @@
 """From a run's settings to its data set and its tasks."""
 
 import json
+import math
 import pkgutil
 from collections.abc import Mapping
 from dataclasses import fields
@@ -24,7 +25,11 @@ from cl_runner.errors import UserError
 from cl_runner.experiment.parts import construct
 from cl_runner.experiment.settings import Settings
 from cl_runner.scenarios import DomainIncremental, Scenario, Source, TaskIncremental
+from cl_runner.training.budget import capacity
 
+# Of the memory, for images as float32. Preparing a task makes copies, and training needs the rest.
+HELD_SHARE = 0.25
+PRETRAINED_SIDE = 224
 DATASET_KEYS = {field.name for field in fields(DatasetConfig)}
 
 
@@ -34,11 +39,26 @@ def scenario_of(settings: Settings, device: torch.device) -> Scenario:
 
 
 def dataset_of(settings: Settings, device: torch.device) -> Dataset:
-    keys = ("dataset", "reading", "backbone", "tokenizer")
-    section = json.dumps(_dataset_section(vars(settings)))
-    return _cached_dataset(
-        section, settings.data_dir, device, *map(settings.fingerprints.get, keys)
+    section, keys = (
+        _dataset_section(vars(settings)),
+        ("dataset", "reading", "backbone", "tokenizer"),
     )
+    method = pkgutil.resolve_name(settings.method["_target_"])
+    obstacle, most_bytes = method.refuses.get("dataset.stream"), math.inf
+    if section["name"] == "folder" or section.get("_target_"):
+        most_bytes = capacity(torch.device("cpu"))
+        if method.__module__.startswith("cl_runner.") and not obstacle:
+            most_bytes = HELD_SHARE * min(most_bytes, capacity(device))
+        else:  # held for as long as they fit twice as bytes
+            most_bytes *= 2
+    versions = map(settings.fingerprints.get, keys)
+    dataset = _cached_dataset(json.dumps(section), settings.data_dir, device, most_bytes, *versions)
+    if dataset.streams and obstacle:
+        raise UserError(
+            f"method={settings.method['name']} cannot stream images from the disk: {obstacle}. "
+            "It needs dataset.stream=false, and a dataset.image_size at which they fit in memory."
+        )
+    return dataset
 
 
 def input_fingerprints(config: Mapping[str, Any]) -> dict[str, str | None]:
@@ -71,10 +91,12 @@ def _dataset_section(config: Mapping[str, Any]) -> dict[str, Any]:
     section, scenario = dict(config["dataset"]), config["scenario"]
     if config["model"]["name"] == "transformer":
         section["tokenizer"] = section.get("tokenizer") or config["model"]["checkpoint"]
+    if config["model"]["name"] == "timm":
+        side = config["model"]["image_size"] or PRETRAINED_SIDE
+        section["max_image_size"] = section.get("max_image_size") or side
     is_by_domain = issubclass(pkgutil.resolve_name(scenario["_target_"]), DomainIncremental)
-    if section["name"] == "folder" and (
-        is_by_domain or scenario.get("classes_per_task", 0) is None
-    ):
+    follows_data = is_by_domain or scenario.get("classes_per_task", 0) is None
+    if section["name"] == "folder" and follows_data:
         section["task"] = TASK_FOLDERS
     return section
 
@@ -116,7 +138,12 @@ def _digest_of_function(call: str) -> str:
 
 @lru_cache(maxsize=1)  # the jobs of a sweep share a process
 def _cached_dataset(
-    text: str, data_dir: str, device: torch.device, content: str | None, *versions: str | None
+    text: str,
+    data_dir: str,
+    device: torch.device,
+    most_bytes: float,
+    content: str | None,
+    *versions: str | None,
 ) -> Dataset:
     section, raw = json.loads(text), None
     config = _dataset_config(section)
@@ -128,4 +155,4 @@ def _cached_dataset(
                 "generators a fixed seed."
             )
         raw = read_arrays(arrays, config)
-    return load_dataset(config, Path(data_dir), device, raw)
+    return load_dataset(config, Path(data_dir), device, raw, most_bytes)

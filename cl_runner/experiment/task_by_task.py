@@ -20,7 +20,7 @@ from cl_runner.experiment.predictor import record_predictor
 from cl_runner.experiment.settings import Settings
 from cl_runner.experiment.tracking import Tracking
 from cl_runner.methods.base import SURROUNDINGS, Method
-from cl_runner.models.parts import INFERENCE_BATCH_SIZE, has_plain_state, past_stem, stem_of
+from cl_runner.models.parts import has_plain_state, inference_batches, past_stem, stem_of
 from cl_runner.runs import RunFolder, metrics
 from cl_runner.scenarios import Scenario, Task
 from cl_runner.training import budget
@@ -197,7 +197,7 @@ def accuracy(method: Method, scenario: Scenario, index: int, after: int) -> floa
     x, y = scenario.evaluation_data(index)
     outputs = scenario.competing_outputs(index, after)
     told = index if scenario.head_per_task else None
-    scores = torch.cat([method.predict(part, told) for part in x.split(INFERENCE_BATCH_SIZE)])
+    scores = torch.cat([method.predict(part, told) for part in inference_batches(x)])
     if scores[:, outputs].isnan().any():
         raise Diverged("the predictions are not numbers")
     return 100 * int((scores[:, outputs].argmax(1) + outputs.start == y).sum()) / len(y)

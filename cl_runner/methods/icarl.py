@@ -29,6 +29,7 @@ class ICaRL(Method):
     predicts_with = ("prototypes",)
     transient = ("teacher", "decay")
     refuses: ClassVar = {
+        "dataset.stream": "it trains on one tensor of the task and its exemplars",
         "schedule": "it has its own, method.lr_milestones",
         "train.patience": "its schedule plans for all of train.epochs",
         "train.weight_decay": "it has its own, method.weight_decay",

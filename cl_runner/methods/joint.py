@@ -1,5 +1,7 @@
 """The upper bound: at every task, train on all the data so far."""
 
+from typing import ClassVar
+
 import torch
 
 from cl_runner.methods.base import Method, Setup
@@ -8,6 +10,7 @@ from cl_runner.scenarios import Task
 
 class Joint(Method):
     stores_raw_data = True
+    refuses: ClassVar = {"dataset.stream": "it keeps all tasks so far in one tensor"}
     static_step = True
     unchanged_by_steps = ("x", "y")
 

@@ -1,11 +1,18 @@
 """The parts of any model that methods treat differently: its head and a stem that freezes."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor, nn
 
 from cl_runner.errors import UserError
 
 INFERENCE_BATCH_SIZE = 500
+VALUES_AT_ONCE = 2**23  # 55 colour images of 224 pixels
+
+
+def inference_batches(x: Tensor) -> Iterable[Tensor]:
+    return x.split(max(1, min(INFERENCE_BATCH_SIZE, VALUES_AT_ONCE // x.shape[1:].numel())))
 
 
 def head_of(model: nn.Module) -> nn.Module:
@@ -65,4 +72,4 @@ def past_stem(model: nn.Module, x: Tensor) -> Tensor:
     stem = stem_of(model)
     if stem is None or x.ndim == 2:
         return x
-    return torch.cat([stem(part) for part in x.split(INFERENCE_BATCH_SIZE)])
+    return torch.cat([stem(part) for part in inference_batches(x)])

@@ -57,7 +57,7 @@ class Examples:
     @property
     def is_pair(self) -> bool:
         is_given_whole = self.forward is not None or isinstance(self.batch, Mapping)
-        return not is_given_whole and isinstance(self.batch[0], Tensor)
+        return not is_given_whole and _has_rows(self.batch[0])
 
     @property
     def labels(self) -> Tensor | None:
@@ -158,7 +158,13 @@ def sample_rows(size: int, count: int, generator: torch.Generator) -> Tensor:
 
 def _is_inputs_and_labels(batch: Any) -> bool:
     is_two = isinstance(batch, list | tuple) and len(batch) == 2
-    return is_two and isinstance(batch[0], Tensor | Mapping) and getattr(batch[1], "ndim", 0) > 0
+    has_inputs = is_two and (_has_rows(batch[0]) or isinstance(batch[0], Mapping))
+    return has_inputs and getattr(batch[1], "ndim", 0) > 0
+
+
+def _has_rows(x: Any) -> bool:
+    """A tensor, or what gives one for any of its rows, as the runner's streams of images do."""
+    return hasattr(x, "index_select")
 
 
 def _tensors(value: Any) -> Iterator[Tensor]:

@@ -48,6 +48,7 @@ def deciding_settings(config: Mapping[str, Any]) -> dict[str, Any]:
         else:
             settings[key] = value
     settings.pop("dataset.path", None)
+    settings.pop("dataset.stream", None)  # the batches are the same
     for section in ("method", "model", "scenario", "dataset", "optimizer", "schedule", "augment"):
         if settings.get(f"fingerprints.{section}_code"):
             settings.pop(f"{section}._target_", None)

@@ -11,6 +11,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from cl_runner.basics.seeds import Seeds
+from cl_runner.data.streams import Stream
 from cl_runner.errors import Diverged
 from cl_runner.training.acceleration import Accelerator, Execution, IndexedStep
 from cl_runner.training.augmentation import Augmentation
@@ -166,6 +167,8 @@ class Loop:
                 self._position, self._augmented = position, 0
                 if slot == 0 or not batches:
                     batches = batches_of(epoch)
+                    if isinstance(x, Stream):
+                        x.prefetch([rows for rows, _ in batches[slot:]])
                     fast = fast or self._accelerated(eager, batches[0], state, static, count)
                 (eager if slot == short_slot else fast)(*batches[slot])  # type: ignore[misc]
                 # The weights that are validated may be the last, so they must be whole too.

@@ -17,6 +17,7 @@ class Shortcuts:
     model_is_ours: bool  # a built-in class, as released
     method_is_ours: bool  # a built-in class itself, and no subclass of one
     model_is_large: bool  # tracing would gain nothing, and hold on to every activation
+    streams: bool  # the inputs are no tensor, and come from the disk a batch at a time
     execution: Execution
     recipe: Recipe
 
@@ -35,11 +36,12 @@ class Shortcuts:
 
     @property
     def is_steady(self) -> bool:
-        """Whether every step is SGD at a constant rate, in float32, on fixed inputs."""
+        """Whether every step is SGD at a constant rate, in float32, on a fixed tensor."""
         recipe = self.recipe
         is_constant = recipe.schedule is None and not recipe.validates
         is_exact = recipe.train.precision == "float32"
-        return self.updates_follow_gradients and is_constant and is_exact and self.inputs_are_fixed
+        is_held = self.inputs_are_fixed and not self.streams
+        return self.updates_follow_gradients and is_constant and is_exact and is_held
 
     @property
     def is_plain_sgd(self) -> bool:

@@ -1,5 +1,6 @@
 import struct
 import zlib
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,7 +10,8 @@ from PIL import Image
 
 from cl_runner.data import DatasetConfig, fingerprint
 from cl_runner.errors import UserError
-from tests.support import job
+from cl_runner.experiment.inputs import dataset_of
+from tests.support import CPU, job
 
 
 @pytest.fixture
@@ -217,6 +219,15 @@ def test_a_drawing_on_a_clear_ground_shows_whatever_its_colour(load, root, ink):
 def test_resizing_keeps_the_proportions(load, root):
     x = first_image(load, root, Image.new("L", (16, 8), 255), image_size=4)
     assert x[0].mean(1).tolist() == [0, 1, 1, 0]
+
+
+def test_photos_of_mixed_sizes_stay_large_for_a_pretrained_model(root):
+    for number in range(4):
+        write(root / "ab"[number % 2] / f"{number}.png", Image.new("L", (300 + number, 250)))
+    settings = job("dataset=folder", f"dataset.path='{root}'").settings
+    assert dataset_of(settings, CPU).input_shape == (1, 64, 64)
+    settings = replace(settings, model={"name": "timm", "image_size": None})
+    assert dataset_of(settings, CPU).input_shape == (1, 224, 224)
 
 
 def test_only_folders_that_the_first_release_read_otherwise_get_new_ids(root):

@@ -24,7 +24,9 @@ def save_digits(root):
         for part, count in (("train", 20), ("test", 8)):
             for label in range(4):
                 (folder := root / part / str(label)).mkdir(parents=True)
-                for row, pixels in enumerate(arrays[f"x_{part}"][arrays[f"y_{part}"] == label][:count]):
+                for row, pixels in enumerate(
+                    arrays[f"x_{part}"][arrays[f"y_{part}"] == label][:count]
+                ):
                     Image.fromarray(pixels).save(folder / f"{row}.png")
     return ["dataset=folder", f"dataset.path={root}"]
 
@@ -148,7 +150,7 @@ def test_a_streamed_run_resumes_within_an_epoch(folder, tmp_path, monkeypatch):
 def test_what_cannot_stream_says_so(folder, digits):
     with pytest.raises(UserError, match="stream is for image files"):
         built(*digits, *SMALL, "dataset.stream=true")
-    dataset = inputs.dataset_of(job(*folder, "dataset.stream=true").settings, CPU)
+    dataset = inputs.dataset_of(job(*folder, *SMALL, "dataset.stream=true").settings, CPU)
     noisy = type("Noisy", (Scenario,), {"transform": lambda self, x, index: torch.rand_like(x)})
     with pytest.raises(UserError, match=r"Noisy\.transform takes a whole task"):
         noisy(Source(dataset, Seeds(0), CPU), [[0, 1]]).task(0)

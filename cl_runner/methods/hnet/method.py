@@ -39,6 +39,7 @@ class HNET(Method):
     static_step = True
     predicts_with = ("heads", "task_predictor")
     refuses: ClassVar = {
+        "dataset.stream": "it measures the range of a whole task for its generator",
         "optimizer": "it is defined with Adam",
         "train.patience": "it fits several networks, and no one loss tells when all have finished",
         "train.precision": "it generates weights, which bfloat16 would round",

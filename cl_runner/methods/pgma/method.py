@@ -47,6 +47,7 @@ class PGMA(Method):
     predicts_with = ("scale", "encoder", "generator")
     transient = ("pool", "autoencoder_optimizer")
     refuses: ClassVar = {
+        "dataset.stream": "it measures the range of a whole task for its generator",
         "optimizer": "it is defined with Adam",
         "train.patience": "it fits several networks, and no one loss tells when all have finished",
         "train.precision": "it generates weights, which bfloat16 would round",

@@ -35,6 +35,7 @@ class RPSnet(Method):
     static_step = True
     transient = ("teacher", "decay")
     refuses: ClassVar = {
+        "dataset.stream": "it trains on one tensor of the task and its exemplars",
         "optimizer": "it is defined with Adam",
         "schedule": "it has its own, method.lr_milestones",
         "train.patience": "it keeps its best epoch by itself, on method.validation_fraction",

@@ -8,13 +8,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cl_runner.methods.base import Setup
-from cl_runner.models.parts import INFERENCE_BATCH_SIZE
+from cl_runner.models.parts import inference_batches
 from cl_runner.training.loop import Batch
 
 
 @torch.no_grad()
 def responses(network: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    return torch.cat([network(part) for part in x.split(INFERENCE_BATCH_SIZE)])
+    return torch.cat([network(part) for part in inference_batches(x)])
 
 
 class Teacher:
