@@ -24,7 +24,6 @@ from cl_runner.training.products import fast_products
 
 
 class Orthogonal(Guarded[SpanGuard]):
-    refuses: ClassVar = {"dataset.stream": "it holds a task's examples to find their directions"}
     too_large: ClassVar = "The basis", "Lower method.num_directions, or choose a smaller model."
 
     def __init__(self, setup: Setup, guard: Callable[..., SpanGuard], project_every: int) -> None:

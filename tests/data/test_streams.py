@@ -14,7 +14,7 @@ from cl_runner.scenarios import Scenario, Source
 from tests.released.cases import DIGITS, METHODS
 from tests.support import CPU, ROOT, built, experiment, job, run
 
-WHOLE_TASKS = ["joint", "icarl", "rpsnet", "hnet", "pgma", "ogd", "pca_ogd", "cf_ogd"]
+WHOLE_TASKS = ["joint", "icarl", "rpsnet", "hnet", "pgma"]
 BUILT_IN = sorted(file.stem for file in (ROOT / "conf" / "method").glob("*.yaml"))
 SMALL = ["method=sgd", "model.depth=1", "model.width=8", "train.epochs=2", "train.batch_size=8"]
 

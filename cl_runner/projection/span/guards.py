@@ -131,7 +131,8 @@ class SpanGuard(Guard):
         with torch.no_grad():
             if len(first.take(slice(1)).logits(self.model)) > 1:
                 return None
-        x, y = (part.detach().to(self._device) for part in first.batch)
+        # A stream of images gives its rows on the device by itself.
+        x, y = (p.detach().to(self._device) if isinstance(p, Tensor) else p for p in first.batch)
         return Network(self.model, self.projected, first.outputs), x, y
 
     def _network_of(self, numbered: NumberedBatches) -> Network:
