@@ -18,5 +18,7 @@ white: null
 backbone: null
 precision: float32
 image_size: null
+max_image_size: null
+stream: null
 channels_last: null
 test_fraction: 0.2
