@@ -4,6 +4,7 @@ Each layer learns only in directions that are nearly orthogonal to its earlier i
 are numbered as in Guo et al.
 """
 
+from collections.abc import Sequence
 from functools import partial
 from typing import ClassVar, Literal
 
@@ -44,20 +45,22 @@ class OWM(Guarded[owm.OWM]):
             self.fit(task, **factored_owm(self, self.clip_norm))
 
     def step(self, batch: Batch) -> Tensor:
-        guard, optimizer = self.guard, self.optimizer
-        with guard.holding():
-            seen = guard.observe(lambda: self.model(batch.x))
+        with self.guard.holding():
+            seen = self.guard.observe(lambda: self.model(batch.x))
             for layer in seen.layers:
-                guard.absorb(seen, layer, batch.progress)  # Eq. 10
+                self.guard.absorb(seen, layer, batch.progress)  # P ← P − PrrᵀP / (α + rᵀPr), Eq. 10
             loss = self.task.loss(seen.logits, batch.y)
-            gradient = dict(zip(optimizer.parameters, optimizer.gradient(loss), strict=True))
-            projected = guard.project_gradient(gradient)
-            squares = [each.square().sum() for each in projected.values()]
-            scale = 1.0 if self.clip_norm is None else clipping(squares, self.clip_norm)
-            if self.setup.shortcuts.updates_follow_gradients:
-                # As in the authors' code, momentum adds up gradients that each met their own P.
-                optimizer.update([scale * each for each in projected.values()])
-            else:
-                with guard.protecting():
-                    optimizer.update([scale * each for each in gradient.values()])
+            self._descend(self.optimizer.gradient(loss))  # W ← W − η·G·P
         return loss
+
+    def _descend(self, gradient: Sequence[Tensor]) -> None:
+        by_parameter = dict(zip(self.optimizer.parameters, gradient, strict=True))
+        projected = self.guard.project_gradient(by_parameter).values()
+        squares = [each.square().sum() for each in projected]
+        scale = 1.0 if self.clip_norm is None else clipping(squares, self.clip_norm)
+        if self.setup.shortcuts.updates_follow_gradients:
+            # As in the authors' code, momentum adds up gradients that each met their own P.
+            self.optimizer.update([scale * each for each in projected])
+        else:
+            with self.guard.protecting():  # Adam and weight decay would lead out of G·P
+                self.optimizer.update([scale * each for each in gradient])

@@ -11,6 +11,7 @@ Forward = Callable[[Any, Any], Any]
 
 LABEL_KEYS = ("labels", "label", "y")
 IGNORED_LABEL = -100
+INPUTS_AT_ONCE = 2**22  # numbers: 27 images of 224×224 pixels
 _USE_FORWARD = "pass forward=lambda model, batch: ..., which returns the logits."
 
 
@@ -70,8 +71,10 @@ class Examples:
         return replace(self, batch=[part[rows] for part in self.batch])
 
     def split(self, size: int) -> list["Examples"]:
+        """Into batches of at most `size`, and of fewer where the examples are large."""
         if not self.is_pair:
             return [self]
+        size = min(size, max(1, INPUTS_AT_ONCE // self.batch[0].shape[1:].numel()))
         return [self.take(slice(start, start + size)) for start in range(0, len(self), size)]
 
     def logits(self, model: nn.Module) -> Tensor:
@@ -177,7 +180,7 @@ def _tensors(value: Any) -> Iterator[Tensor]:
 
 def _moved(value: Any, device: torch.device) -> Any:
     if isinstance(value, Tensor):
-        return value.detach().to(device)
+        return value.detach().to(device, copy=value.is_inference())  # which autograd refuses
     if type(value) in (list, tuple):
         return type(value)(_moved(item, device) for item in value)
     if type(value) is dict:

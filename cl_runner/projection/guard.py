@@ -23,7 +23,6 @@ from cl_runner.projection.network import evaluating
 from cl_runner.projection.statistics import fixed_statistics
 
 STATE_VERSION = 2
-EXAMPLES_SURVEYED_AT_ONCE = 250
 
 
 class Refusal(ValueError):
@@ -99,6 +98,7 @@ class Guard(ABC):
         while isinstance(inner := getattr(optimizer, "optimizer", None), Optimizer):
             optimizer = inner
         self._follow_model()
+        self._require_room(self.peak_bytes(1, 1))  # now, and not once a task has been trained
         if optimizer not in self._step_hooks:
             self._step_hooks[optimizer] = [
                 optimizer.register_step_pre_hook(self._before_optimizer),
@@ -288,7 +288,7 @@ class Guard(ABC):
             raise Refusal("A guard cannot see into TorchScript. Give it the model unscripted.")
         survey = Watch(self._tensors(), keep_calls=False)
         for batch in sample:
-            for examples in batch.split(EXAMPLES_SURVEYED_AT_ONCE):
+            for examples in batch.split(250):
                 with survey:
                     logits = examples.logits(self.model)
                 require_finite([logits], "the model's outputs")

@@ -25,8 +25,7 @@ class LayerGuard(Guard):
     _is_soft: bool
     _examples_at_once: ClassVar[int] = 50
     _advice = (
-        "That grows with the square of a layer's width: freeze the widest layers, or use OGD with "
-        "few directions."
+        "That grows with the square of a layer's width. Freeze the widest layers, or use KFOGD."
     )
 
     def __init__(
@@ -49,16 +48,21 @@ class LayerGuard(Guard):
 
     @abstractmethod
     def _bytes(self, layer: Layer) -> int:
-        """The most that it holds at once for this layer."""
+        """What it holds for this layer while it consolidates."""
+
+    def _working_bytes(self, layer: Layer) -> int:
+        """What it needs besides, for one layer at a time."""
+        return 0
 
     def _grown(self, layer: Layer, memory: Memory) -> Memory:
         """The memory of a layer that has gained outputs."""
         return memory
 
-    def observe(self, logits: Callable[[], Tensor]) -> Observation:
+    def observe(self, logits: Callable[[], Tensor], num_examples: int = 0) -> Observation:
+        """A forward pass. Unless told otherwise, it takes each row of logits for an example."""
         with Watch(self.projected) as watch:
             result = logits()
-        return Observation(result, self.layers, watch.calls)
+        return Observation(result, self.layers, watch.calls, num_examples or len(result))
 
     def project_gradient(self, gradient: Mapping[Tensor, Tensor]) -> dict[Tensor, Tensor]:
         """Within `holding`, in place of projecting the update. Only SGD allows that."""
@@ -73,7 +77,8 @@ class LayerGuard(Guard):
         return result
 
     def peak_bytes(self, num_tasks: int, num_examples: int) -> int:
-        return sum(map(self._bytes, self.layers or declared_layers(self.model, self.candidates())))
+        layers = self.layers or declared_layers(self.model, self.candidates())
+        return sum(map(self._bytes, layers)) + max(map(self._working_bytes, layers), default=0)
 
     def carried_bytes(self) -> int:
         return bytes_in(self.memory)
@@ -91,7 +96,9 @@ class LayerGuard(Guard):
     def _consolidate(self, sample: list[Examples], survey: Watch) -> None:
         self._find_layers(survey)
         self._num_batches = len(sample)
-        learned = self._remember(self.observe(partial(each.logits, self.model)) for each in sample)
+        learned = self._remember(
+            self.observe(partial(each.logits, self.model), len(each)) for each in sample
+        )
         for name, memory in learned.items():
             require_finite(memory.values(), f"the inputs of {name}")
         self.memory = self.memory | learned
@@ -119,7 +126,7 @@ class LayerGuard(Guard):
         self._set_layers([wiring for name in free if (wiring := wiring_of(name))])
         if not self.layers:
             raise Refusal("The model has no linear map or convolution to protect. Use OGD.")
-        self._require_room(sum(map(self._bytes, self.layers)))
+        self._require_room(self.peak_bytes(1, 1))
         self._held = self._held | dict.fromkeys(before.keys() - self.projected.keys())
         self.memory = {name: each for name, each in self.memory.items() if name in self.projected}
 

@@ -67,9 +67,10 @@ class GPM(LayerGuard):
         return known["basis"] if known else layer.zeros(layer.width, 0)
 
     def _bytes(self, layer: Layer) -> int:
-        # The moments in float64, the basis, and a layer's decomposition.
-        is_widest = all(layer.width >= each.width for each in self.layers)
-        return (12 + 36 * is_widest) * layer.width**2
+        return 12 * layer.width**2  # the moments in float64, and the basis
+
+    def _working_bytes(self, layer: Layer) -> int:
+        return 36 * layer.width**2  # the decomposition
 
     def _upgrade(self, state: Mapping[str, Any]) -> tuple[list[str], dict[str, Any]]:
         memories = [{"basis": basis} for basis in state["bases"]]
@@ -82,9 +83,12 @@ def extended_basis(basis: Tensor, moments: Tensor, threshold: float) -> Tensor:
     `moments` is R·Rᵀ in float64, whose eigenvectors are R's left singular vectors.
     """
     old = basis.double()
-    outside = torch.eye(len(old)).to(old) - old @ old.T
-    values, vectors = torch.linalg.eigh(outside @ moments @ outside if old.numel() else moments)
+
+    def outside(columns: Tensor) -> Tensor:
+        return columns - old @ (old.T @ columns)
+
+    values, vectors = torch.linalg.eigh(outside(outside(moments).T))
     # Each sum is what would stay uncovered if its direction and the weaker ones were left out.
     allowed = max(1 - threshold, 1e-10) * moments.trace()
     new = vectors[:, values.cumsum(0) > allowed].flip(1)[:, : len(old) - old.shape[1]]
-    return torch.cat([basis, torch.linalg.qr(outside @ new).Q.to(basis.dtype)], dim=1)
+    return torch.cat([basis, torch.linalg.qr(outside(new)).Q.to(basis.dtype)], dim=1)

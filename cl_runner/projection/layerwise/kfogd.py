@@ -113,7 +113,11 @@ class KFOGD(LayerGuard):
         return Curvature.of(memory).with_outputs(layer.outputs).tensors()
 
     def _bytes(self, layer: Layer) -> int:
-        # Old and new bases and tables, the moments in float64, and one layer's decomposition.
-        is_widest = all(layer.width >= each.width for each in self.layers)
-        sides = sum(n * sketch_width(n, self._kept(n)) for n in (layer.outputs, layer.width))
-        return (16 + 40 * is_widest) * sides + 20 * layer.outputs * layer.width
+        # Old and new bases and tables, and the moments in float64.
+        return 16 * self._side_entries(layer) + 20 * layer.outputs * layer.width
+
+    def _working_bytes(self, layer: Layer) -> int:
+        return 40 * self._side_entries(layer)  # the decomposition
+
+    def _side_entries(self, layer: Layer) -> int:
+        return sum(n * sketch_width(n, self._kept(n)) for n in (layer.outputs, layer.width))

@@ -23,9 +23,14 @@ class Observation:
     """
 
     def __init__(
-        self, logits: Tensor, layers: Sequence[Layer], calls: Mapping[str, list[Call]]
+        self,
+        logits: Tensor,
+        layers: Sequence[Layer],
+        calls: Mapping[str, list[Call]],
+        num_examples: int,
     ) -> None:
         self.logits = logits  # (rows, classes)
+        self.num_examples = num_examples  # fewer than the rows, where each token has its logits
         self.calls = {layer: calls[layer.name] for layer in layers if layer.name in calls}
         self.layers = list(self.calls)  # those that this pass used
         self._deltas: dict[int, Tensor | None] | None = None  # by the id of a call

@@ -53,16 +53,23 @@ class OWM(LayerGuard):
         return update @ root @ root.T
 
     def absorb(self, seen: Observation, layer: Layer, progress: Tensor) -> None:
-        """Eq. 10, on the mean of a batch of the layer's inputs, or on each patch of that mean."""
+        """Eq. 10, on the mean of a batch of the layer's inputs, or on each patch of that mean.
+
+        Neither paper has sequences. The mean over all tokens would protect next to nothing, so
+        their second moment takes the place of the mean's outer product.
+        """
         projector = self.projector(layer)
         for call in seen.calls[layer]:
             if call.window:
                 window = replace(call.window, stride=[PATCH_STRIDE] * len(call.window.size))
                 mean = replace(call, inputs=call.inputs.mean(0, keepdim=True), window=window)
                 projector.absorb_each(layer.rows(mean), progress)
-            else:
+            elif call.inputs.shape[:-1].numel() <= seen.num_examples:
                 for rows in filter(len, seen.rows_of(layer, call)):
                     projector.absorb_mean(rows, progress)
+            else:
+                for rows in seen.rows_of(layer, call):
+                    projector.absorb_moment(rows, progress)
 
     @contextmanager
     def learning(self, loader: Iterable[Any], is_running: bool) -> Iterator[None]:

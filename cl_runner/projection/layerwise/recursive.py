@@ -17,6 +17,7 @@ AlphaRule = Literal["constant", "annealed", "eq10", "released"]
 Alpha = Callable[[Tensor, Tensor], Tensor]
 
 SMALLEST_ALPHA = 1e-15  # AOP's rules give 0 for a dead layer
+ROWS_AT_ONCE = 256  # a block's cost has a term in the cube of this
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,12 @@ class Projector:
 
     def absorb_each(self, rows: Tensor, progress: Tensor) -> None:
         self._absorb_block(rows, self.alpha(rows, progress))
+
+    def absorb_moment(self, rows: Tensor, progress: Tensor) -> None:
+        """Every row, with the weight that their mean has in `absorb_mean`."""
+        alpha = len(rows) * self.alpha(rows, progress)
+        for block in rows.split(ROWS_AT_ONCE):
+            self._absorb_block(block, alpha)
 
     def absorb_and_project(self, rows: Tensor, progress: Tensor) -> Tensor:
         """`absorb_mean` and then rows·P, which share their products."""

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.optim import Optimizer
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from cl_runner.projection.calls import Watch
 from cl_runner.projection.capacity import capacity
@@ -49,10 +49,6 @@ class SpanGuard(Guard):
 
     @abstractmethod
     def _directions(self, sample: list[Examples], survey: Watch) -> Tensor | Gradients: ...
-
-    def attach(self, optimizer: Optimizer) -> None:
-        self._require_room(self.peak_bytes(1, self.num_directions))  # before a task is trained
-        super().attach(optimizer)
 
     def project(self) -> None:
         """w ← w₀ + P(w − w₀), which `protecting` does after each step."""
@@ -95,7 +91,8 @@ class SpanGuard(Guard):
         old_shapes = self._shapes
         self._set_projected(self.candidates())
         self._rebind(old_shapes)
-        directions = self._directions(sample, survey)
+        with sdpa_kernel(SDPBackend.MATH):  # vmap has no rule for the fused attention
+            directions = self._directions(sample, survey)
         found = (
             [directions] if isinstance(directions, Tensor) else [p.delta for p in directions.parts]
         )
