@@ -78,6 +78,15 @@ def test_displacement_stays_out_of_gpms_subspaces(make_optimizer):
         assert 0 < (moved @ guard.memory[layer.name]["basis"]).norm() < 1e-5 * moved.norm()
 
 
+def test_gpm_gives_the_first_layer_its_own_threshold():
+    model = nn.Sequential(nn.Linear(4, 4, bias=False), nn.Linear(4, 2, bias=False))
+    nn.init.eye_(model[0].weight)
+    x = torch.tensor([60.0, 25, 10, 5]).sqrt().diag()  # each direction's share of the energy
+    (guard := GPM(model, 0.9, first_threshold=0.7)).consolidate([(x, torch.zeros(4))])
+    free = [guard.project(layer, torch.eye(4)).diagonal().tolist() for layer in guard.layers]
+    assert free == [[0, 0, 1, 1], [0, 0, 0, 1]]
+
+
 def test_owm_multiplies_each_step_by_the_projector_once():
     model, plain = nn.Sequential(nn.Flatten(), nn.Linear(36, 3, bias=False)), torch.eye(36)
     guard = OWM(model, 0.5, alpha_rule="constant")
