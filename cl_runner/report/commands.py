@@ -15,6 +15,8 @@ def deciding_overrides(group: Group) -> list[str]:
     """Without those that set a key of another method, as `owm.alpha` does in a run of sgd."""
     sections = {group.method, *(key.partition(".")[0] for key in group.settings)}
     keys = {override: override_key(override) for override in group.runs[0].overrides}
+    if "experiment" in keys.values():  # stored runs lack this, and would name their whole preset
+        keys.setdefault("sweeps=null", "sweeps")
     return [
         override
         for override, key in keys.items()
