@@ -15,6 +15,7 @@ PARTS = ("dataset", "model", "scenario", "method", "optimizer", "schedule", "aug
 RULE_KEYS = ("rules", "suits")  # one thing: users' files have it under either name
 ABSENT = object()
 _MOST_PASSES = 8
+_CLASS = "method._target_"
 
 Config = dict[str, Any]
 
@@ -24,7 +25,7 @@ class Layer:
     """What one file adds to those before it."""
 
     part: str | None  # None for a protocol's or an experiment's
-    rules: list[Config]
+    rules: list[Config]  # the first holds its plain values
 
 
 def layer_of(path: str, package: str, content: Config, composed: Config) -> Layer:
@@ -96,8 +97,10 @@ def _layered(
 ) -> tuple[Config, list[str]]:
     config, ignored = copy.deepcopy(composed), []
     for layer in layers:
+        # What a class ignores, a user's subclass under the same file may use.
+        is_its_class = look_up(layer.rules[0], _CLASS) in (ABSENT, look_up(final, _CLASS))
         for rule in (rule for rule in layer.rules if _holds(rule.get("when") or {}, final)):
-            ignored += rule.get("ignores", [])
+            ignored += rule.get("ignores", []) if is_its_class else []
             for key, value in _assignments(rule):
                 # A method that names a width for an MLP must not resize every other model.
                 section = key.partition(".")[0]

@@ -20,3 +20,4 @@ rules:
     ignores: [method.code_size, method.encoder_widths, method.decoder_widths]
   - when: {method.variant: [entropy, task_given, task_inference]}
     ignores: [method.temperature]
+  - ignores: [scenario.loss_over] # it defines its own loss

@@ -11,3 +11,5 @@ rules:
     train: {lr: 0.001}
   - when: {scenario: task_il} # each head is a softmax of its own
     ignores: [method.softmax]
+  - when: {method.softmax: per_task}
+    ignores: [scenario.loss_over]

@@ -16,3 +16,4 @@ rules:
     train: {lr: 0.001, momentum: 0.9} # of Adam
   - when: {model: mlp}
     method: {skips: false, tasks_per_path: 1, strength: 0.3}
+  - ignores: [scenario.loss_over] # it defines its own loss

@@ -10,12 +10,14 @@ def column(planned, key):
     return [each.config[section].get(name) for each in planned]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("epochs", [1, 2])  # some lines of the preset hold the first value
 def test_a_value_is_set_in_every_run_whether_or_not_the_preset_holds_it(epochs):
     planned = jobs("experiment=beyond", "protocol=cfogd", f"train.epochs={epochs}")
     assert column(planned, "train.epochs") == 40 * [epochs]
 
 
+@pytest.mark.slow
 def test_one_epoch_keeps_all_runs_of_a_preset():
     assert len(jobs("experiment=beyond", "train.epochs=1")) == 46
 
@@ -28,7 +30,7 @@ def test_one_epoch_keeps_all_runs_of_a_preset():
         ("cfogd_table2 method=ogd seed=0", 1),
         ("cfogd_table2 method=gpm seed=0", 1),
         ("cfogd_table5 dataset=mnist scenario=task_il seed=0", 6),
-        ("aop_table3 dataset=mnist seed=0", 20),
+        pytest.param("aop_table3 dataset=mnist seed=0", 20, marks=pytest.mark.slow),
         ("aop_table3 dataset=mnist method=owm seed=0", 1),
         ("demo method=owm", 1),
         ("demo ++method=owm", 5),

@@ -98,6 +98,9 @@ IGNORED = [
     ("method=lwf", "method.softmax=shared,per_task"),
     ("method=hnet method.chunk_size=500", "method.code_size=2,3 method.temperature=1,3"),
 ]
+OWN_LOSS = ["lwf", "icarl", "rls method.num_features=20", "rpsnet method.candidates=1"]
+OWN_LOSS += ["hnet method.chunk_size=500 method.encoder_widths=[4] method.decoder_widths=[4]"]
+IGNORED += [(f"scenario=class_il method={m}", "scenario.loss_over=all,seen") for m in OWN_LOSS]
 
 
 @pytest.mark.parametrize(("method", "swept"), IGNORED)
@@ -111,7 +114,14 @@ def test_a_sweep_of_ignored_keys_is_one_run_and_rightly_so(method, swept, tmp_pa
     )
     x = torch.randn(4, *first.method.setup.input_shape)
     assert first.folder != second.folder
-    assert torch.equal(first.method.predict(x, 0), second.method.predict(x, 0))
+    task = 0 if first.scenario.head_per_task else None
+    assert torch.equal(first.method.predict(x, task), second.method.predict(x, task))
+
+
+def test_a_subclass_may_use_what_its_base_ignores(mine):
+    code = "from cl_runner.methods.rls import RLS\nclass Own(RLS): pass"
+    folder = mine({"method/own.yaml": "defaults: [rls, _self_]\n_target_: own.Own", "own.py": code})
+    assert len(jobs_of(["method=own", "train.lr=0.1,0.5"], config_dir=folder)) == 2
 
 
 def test_a_key_is_ignored_only_where_its_rule_holds(caplog):
