@@ -1,6 +1,7 @@
 """A loader's batches, whatever their form, and the logits that a model gives for them."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -74,7 +75,7 @@ class Examples:
         """Into batches of at most `size`, and of fewer where the examples are large."""
         if not self.is_pair:
             return [self]
-        size = min(size, max(1, INPUTS_AT_ONCE // self.batch[0].shape[1:].numel()))
+        size = min(size, fitting_in_a_pass(self.batch[0].shape[1:]))
         return [self.take(slice(start, start + size)) for start in range(0, len(self), size)]
 
     def logits(self, model: nn.Module) -> Tensor:
@@ -153,6 +154,10 @@ def gather(batches: Iterable[Examples], count: int, generator: torch.Generator) 
         if all(len({tensor.shape[1:] for tensor in tensors}) == 1 for tensors in parts):
             return [replace(sample[0], batch=[torch.cat(tensors) for tensors in parts])]
     return sample
+
+
+def fitting_in_a_pass(example_shape: Sequence[int]) -> int:
+    return max(1, INPUTS_AT_ONCE // math.prod(example_shape))
 
 
 def sample_rows(size: int, count: int, generator: torch.Generator) -> Tensor:

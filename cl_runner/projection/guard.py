@@ -182,6 +182,10 @@ class Guard(ABC):
         """The most that it holds at once, if it consolidates so many tasks of this size."""
 
     @abstractmethod
+    def pass_size(self, example_shape: Sequence[int]) -> int:
+        """The most examples of one pair of tensors whose activations it holds at once."""
+
+    @abstractmethod
     def carried_bytes(self) -> int:
         """What it knows of the old tasks, without its copies of the model's weights."""
 

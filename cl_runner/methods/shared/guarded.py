@@ -35,6 +35,9 @@ class Guarded(Method, Generic[G]):
         self.guard = make_guard(self.model, parameters=shared.values())
         size = self.guard.peak_bytes(setup.num_tasks - 1, setup.largest_task)
         setup.budget.reserve(size, *self.too_large)
+        at_once = min(self.guard.pass_size(setup.input_shape), setup.largest_task)
+        size = max(0, at_once - setup.train.batch_size) * setup.activation_bytes
+        setup.budget.reserve(size, "A pass that finds what to protect", "Choose a smaller model.")
 
     def learn(self, task: Task) -> None:
         self.fit(task, **self.shortcut(task))

@@ -9,7 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from cl_runner.projection.calls import Watch, Wiring
-from cl_runner.projection.examples import Examples, gather, require_finite, sample_rows
+from cl_runner.projection.examples import (
+    Examples,
+    fitting_in_a_pass,
+    gather,
+    require_finite,
+    sample_rows,
+)
 from cl_runner.projection.guard import Guard, Refusal, bytes_in
 from cl_runner.projection.layerwise.layers import Layer, declared_layers
 from cl_runner.projection.layerwise.observation import Observation
@@ -79,6 +85,9 @@ class LayerGuard(Guard):
     def peak_bytes(self, num_tasks: int, num_examples: int) -> int:
         layers = self.layers or declared_layers(self.model, self.candidates())
         return sum(map(self._bytes, layers)) + max(map(self._working_bytes, layers), default=0)
+
+    def pass_size(self, example_shape: Sequence[int]) -> int:
+        return min(self._examples_at_once, fitting_in_a_pass(example_shape))
 
     def carried_bytes(self) -> int:
         return bytes_in(self.memory)

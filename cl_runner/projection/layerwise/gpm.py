@@ -1,6 +1,7 @@
 """GPM (Saha et al. 2021): each layer learns only outside the main subspace of its past inputs."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -47,19 +48,17 @@ class GPM(LayerGuard):
         return torch.addmm(update, update @ basis, basis.T, alpha=-1)
 
     def _remember(self, observations: Iterator[Observation]) -> dict[str, Memory]:
-        moments: dict[Layer, Tensor] = {}  # R·Rᵀ, where the columns of R are the inputs
+        inputs: dict[Layer, Inputs] = defaultdict(Inputs)
         for seen in observations:
             for layer in seen.layers:
-                if layer not in moments:
-                    moments[layer] = layer.zeros(layer.width, layer.width).double()
-                for rows in map(Tensor.double, seen.rows(layer)):
-                    moments[layer].addmm_(rows.T, rows)
-        require_finite(moments.values(), "the layers' inputs")
+                for rows in seen.rows(layer):
+                    require_finite([rows], f"the inputs of {layer.name}")
+                    inputs[layer].add(rows)
         thresholds = dict.fromkeys(self.layers, self._threshold)
         thresholds[self.layers[0]] = self._first_threshold
         return {
-            layer.name: {"basis": extended_basis(self._basis(layer), moment, thresholds[layer])}
-            for layer, moment in moments.items()
+            layer.name: {"basis": extended_basis(self._basis(layer), each, thresholds[layer])}
+            for layer, each in inputs.items()
         }
 
     def _basis(self, layer: Layer) -> Tensor:
@@ -77,18 +76,46 @@ class GPM(LayerGuard):
         return self._upgraded(memories, state["anchors"], is_active=bool(state["anchors"]))
 
 
-def extended_basis(basis: Tensor, moments: Tensor, threshold: float) -> Tensor:
-    """With the fewest new columns that bring the share of ‖R‖² in M up to the threshold.
+class Inputs:
+    """R, whose columns are a layer's inputs, in float64: as Rᵀ while that is smaller than R·Rᵀ."""
 
-    `moments` is R·Rᵀ in float64, whose eigenvectors are R's left singular vectors.
-    """
+    def __init__(self) -> None:
+        self._rows: list[Tensor] = []
+        self._moments: Tensor | None = None
+        self.energy = 0.0  # ‖R‖²
+
+    def add(self, rows: Tensor) -> None:
+        self._rows.append(rows := rows.double())
+        self.energy += float(rows.square().sum())
+        if self._moments is None and sum(map(len, self._rows)) > (width := rows.shape[1]):
+            self._moments = rows.new_zeros(width, width)
+        while self._moments is not None and self._rows:
+            rows = self._rows.pop()
+            self._moments.addmm_(rows.T, rows)
+
+    def spectrum(self, project: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+        """Of `project(R)`: the squared singular values, ascending, and multiples of the left
+        singular vectors."""
+        if self._moments is None:
+            columns = project(torch.cat(self._rows).T)
+            values, vectors = torch.linalg.eigh(columns.T @ columns)
+            return values, columns @ vectors
+        moments = project(project(self._moments).T)
+        # Inputs that are always 0, such as absent words, can keep LAPACK from converging.
+        used = moments.diagonal() != 0
+        values, found = torch.linalg.eigh(moments[used][:, used])
+        return values, found.new_zeros(len(used), len(values)).index_put_((used,), found)
+
+
+def extended_basis(basis: Tensor, inputs: Inputs, threshold: float) -> Tensor:
+    """With the fewest new columns that bring the share of ‖R‖² in M up to the threshold."""
     old = basis.double()
 
     def outside(columns: Tensor) -> Tensor:
         return columns - old @ (old.T @ columns)
 
-    values, vectors = torch.linalg.eigh(outside(outside(moments).T))
+    values, vectors = inputs.spectrum(outside)
     # Each sum is what would stay uncovered if its direction and the weaker ones were left out.
-    allowed = max(1 - threshold, 1e-10) * moments.trace()
+    allowed = max(1 - threshold, 1e-10) * inputs.energy
     new = vectors[:, values.cumsum(0) > allowed].flip(1)[:, : len(old) - old.shape[1]]
     return torch.cat([basis, torch.linalg.qr(outside(new)).Q.to(basis.dtype)], dim=1)

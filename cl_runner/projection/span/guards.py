@@ -6,7 +6,7 @@ and differ in where the directions come from.
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +18,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from cl_runner.projection.calls import Watch
 from cl_runner.projection.capacity import capacity
 from cl_runner.projection.examples import Examples, gather, require_finite, sample_rows
-from cl_runner.projection.gradients import Gradients
+from cl_runner.projection.gradients import EXAMPLES_AT_ONCE, Gradients
 from cl_runner.projection.guard import Guard, bytes_in, require_choice, require_positive
 from cl_runner.projection.network import Network
 from cl_runner.projection.span.basis import DenseBasis, Span
@@ -58,6 +58,9 @@ class SpanGuard(Guard):
             self.span.project(parameters, self._anchor)
         elif any(trains):
             self._project_around_frozen(parameters, trains)
+
+    def pass_size(self, example_shape: Sequence[int]) -> int:
+        return min(self._max_examples, EXAMPLES_AT_ONCE)
 
     def carried_bytes(self) -> int:
         return bytes_in(self.span.state_dict())

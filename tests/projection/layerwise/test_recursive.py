@@ -7,7 +7,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from cl_runner.projection import OWM
-from cl_runner.projection.layerwise.gpm import extended_basis
+from cl_runner.projection.layerwise.gpm import Inputs, extended_basis
 from tests import oracles
 
 
@@ -60,11 +60,15 @@ def test_projector_stays_finite_and_symmetric_over_100_tasks(rule):
 
 
 @pytest.mark.parametrize("threshold", [0.5, 0.9, 0.99, 1.0])
-def test_gpm_keeps_the_fewest_singular_vectors_that_reach_the_threshold(threshold):
+@pytest.mark.parametrize("count", [9, 40], ids=["few inputs", "many"])
+def test_gpm_keeps_the_fewest_singular_vectors_that_reach_the_threshold(count, threshold):
     basis = plain = torch.zeros(12, 0).double()
     for _ in range(3):
-        inputs = torch.randn(12, 5).double() @ torch.randn(5, 40).double()
-        basis = extended_basis(basis, inputs @ inputs.T, threshold)
+        inputs = torch.randn(12, 5).double() @ torch.randn(5, count).double()
+        inputs[3], gathered = 0, Inputs()
+        for rows in inputs.T.split(5):
+            gathered.add(rows)
+        basis = extended_basis(basis, gathered, threshold)
         for vector in torch.linalg.svd(inputs - plain @ plain.T @ inputs).U.T:
             if (plain.T @ inputs).square().sum() < (threshold - 1e-10) * inputs.square().sum():
                 plain = torch.cat([plain, vector[:, None]], dim=1)
