@@ -5,8 +5,9 @@ import sys
 from functools import partial
 
 import pytest
+import torch
 
-from scripts.timing import clocks, others, ours, sections
+from scripts.timing import clocks, guarded, others, ours, sections
 from tests.support import ROOT
 
 
@@ -26,6 +27,11 @@ def test_the_runners_loops_and_the_bare_one_are_timed(digits):
     words = [*digits, "model.width=8", "train.epochs=1", "method.iterations=2"]
     assert set(ours.loops(" ".join(words), task=2)) == {"train", "basis"}
     assert others.bare_step(count=5) > 0
+
+
+def test_a_guarded_step_is_timed_beside_a_plain_one():
+    problem = torch.nn.Linear(3, guarded.CLASSES), torch.optim.AdamW, torch.randn(8, 3)
+    assert min(guarded.steps(problem, count=1)) > 0
 
 
 def test_the_script_prints_a_table(monkeypatch, capsys):

@@ -11,8 +11,10 @@ rules: # docs/kf-ogd.md gives the search
   - when: {scenario: [class_il, online]}
     method: {tolerance: 0.3, floor: 30.0}
     model: {depth: 1, width: 400}
-    train: {momentum: 0.0}
+    train: {lr: 0.05, momentum: 0.0}
   - when: {scenario: class_il}
-    train: {epochs: 10, lr: 0.05}
+    train: {epochs: 10}
   - when: {scenario: class_il, dataset: mnist}
     train: {epochs: 1}
+  - when: {scenario: online, dataset: mnist}
+    train: {lr: 0.01}

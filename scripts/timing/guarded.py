@@ -20,8 +20,8 @@ def minilm() -> Problem:
     """The shape of sentence-transformers/all-MiniLM-L6-v2, on 32 texts of 16 tokens."""
     from transformers import BertConfig, BertForSequenceClassification
 
-    sizes = {"num_hidden_layers": 6, "num_attention_heads": 12, "intermediate_size": 1536}
-    config = BertConfig(hidden_size=384, num_labels=CLASSES, **sizes)
+    config = BertConfig(hidden_size=384, num_hidden_layers=6, intermediate_size=1536)
+    config.num_labels = CLASSES
     tokens = torch.randint(config.vocab_size, (32, 16))
     return BertForSequenceClassification(config), lambda each: torch.optim.AdamW(each, 5e-5), tokens
 

@@ -39,7 +39,9 @@ def in_eigenbasis(method: Guarded[KFOGD], task: Task) -> dict[str, Any]:
         if first and first.weight in rotated and 4 * task.x.nbytes < budget.limit - budget.reserved:
             rotated[first.weight].fix_inputs(task.x.flatten(1))
     replaced = {parameter for each in rotated.values() for parameter in each.layer.parameters}
-    others = [each for each in model.parameters() if each.requires_grad and each not in replaced]
+    others: list[Tensor] = [
+        each for each in model.parameters() if each.requires_grad and each not in replaced
+    ]
 
     def step(batch: Batch) -> Tensor:
         with guard.holding():

@@ -232,6 +232,14 @@ def test_a_layer_that_no_logit_hears_stays_free(rank):
     assert_close(guard.filters["0.weight"](update.clone()), update)
 
 
+def test_inputs_that_were_always_zero_stay_free():
+    model, x = linear_network(1), correlated(50, 5) * torch.tensor([1, 0, 1, 0, 1])
+    guard = consolidated(model, x)
+    assert_close(kept(guard, "0.weight"), cf_hessian(model, guard.layers[0], x))
+    update = torch.randn(4, 6).double() * torch.tensor([0, 1, 0, 1, 0, 0])
+    assert_close(guard.filters["0.weight"](update.clone()), update)
+
+
 def test_a_large_model_gets_a_low_rank():
     model = nn.Sequential(nn.Linear(2000, 3000), nn.Linear(3000, 2))
     guard = KFOGD(model)
