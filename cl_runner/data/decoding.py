@@ -17,12 +17,14 @@ from cl_runner.data.features import LOCAL, Backbone, Pictures, pictures_of, weig
 from cl_runner.data.image_files import Images
 from cl_runner.data.image_format import ImageFormat
 from cl_runner.data.raw import Examples, RawData
+from cl_runner.data.streams import streamed
 from cl_runner.data.text_format import TextFormat
 from cl_runner.errors import UserError
 
 GIVEN = "The inputs"
 # Fewer examples can all be dark, or all be outliers.
 ENOUGH_TO_TELL_THE_SCALE = 10
+MOST_IMAGES_HELD = 1000
 FORMATS = {kind.__name__: kind for kind in (ArrayFormat, ImageFormat, TextFormat)}
 
 
@@ -64,8 +66,13 @@ class Decoder:
         return self.backbone.cached_features(self._pictures(origin, x), content, data_dir, device)
 
     def decode(self, given: Any, device: torch.device) -> Tensor:
-        """Of one example or many: arrays, PIL images, paths of images, table rows or texts."""
+        """Of one example or many: arrays, PIL images, paths of images, table rows or texts.
+
+        Very many images come as a stream.
+        """
         x = self._examples(given)
+        if self.backbone is None and isinstance(x, Images) and len(x) > MOST_IMAGES_HELD:
+            return streamed(x, self._image_format)
         if self.backbone is None:
             return self._pixels(GIVEN, x)
         return self.backbone.features(self._pictures(GIVEN, x), device)

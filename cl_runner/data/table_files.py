@@ -6,7 +6,6 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable
-from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -16,8 +15,8 @@ import pandas as pd
 from cl_runner.data.raw import listing, require_memory
 from cl_runner.errors import UserError
 
-# While it is parsed, a table takes several times the size of its file.
-BYTES_PER_BYTE = 5
+# While it is parsed, a table takes many times the size of its file.
+BYTES_PER_BYTE = 10
 
 
 def read_frame(path: Path, textual: Collection[str], text_key: str) -> pd.DataFrame:
@@ -148,15 +147,19 @@ def _read_delimited(path: Path, textual: Collection[str], text_key: str) -> pd.D
         "na_values": [""],
     }
 
+    content = text.encode()
+
     def parsed(quoting: Any) -> pd.DataFrame:
-        read = partial(pd.read_csv, quoting=quoting, **options)
+        def read(**more: Any) -> pd.DataFrame:
+            return pd.read_csv(io.BytesIO(content), quoting=quoting, **options, **more)
+
         if has_texts:  # the faster parser lets a stray quote swallow the rows that follow
-            cells = read(io.StringIO(text), header=None, dtype=str, engine="python")
+            cells = read(header=None, dtype=str, engine="python")
             return cells[1:].set_axis(cells.iloc[0].fillna("").tolist(), axis=1)
         # With a second line, since pandas would take what that has too many for an index.
-        header = read(io.StringIO(text), header=None, nrows=2, dtype=str).iloc[0].fillna("")
+        header = read(header=None, nrows=2, dtype=str).iloc[0].fillna("")
         types = {at: str for at, name in header.items() if column_key(name) in textual}
-        frame = read(io.StringIO(text), header=0, names=header.index, dtype=types, low_memory=False)
+        frame = read(header=0, names=header.index, dtype=types, low_memory=False)
         return frame.set_axis(header.tolist(), axis=1)
 
     try:

@@ -56,6 +56,10 @@ def read_table(path: Path, config: DatasetConfig) -> RawData:
             "rows, so it holds no classes. Check dataset.label."
         )
     if (test := frames.get("test", frames.get("val"))) is None:
+        if (
+            beside := path.with_name(path.name.replace("train", "test"))
+        ) != path and beside.is_file():
+            log.warning("To test on %s, give its folder as dataset.path.", beside.name)
         return replace(with_held_out_part(path, part, config.test_fraction), columns=columns)
     if "test" not in frames:
         log.info("%s: testing on the validation rows.", path)

@@ -9,6 +9,7 @@ from torch import Tensor
 from cl_runner.data import Label
 from cl_runner.data.decoding import Decoder
 from cl_runner.data.normalization import Normalization, scaled
+from cl_runner.data.streams import changed
 
 CPU = torch.device("cpu")
 
@@ -30,11 +31,16 @@ class Codec:
         `task` matters only where the scenario permutes or rotates. A user's own `transform` is
         not applied: `raw` is taken to come from the task's domain already.
         """
-        x = self.decoder.decode(raw, device)
-        if task is not None and self.angles:
-            x = rotate(scaled(x), self.angles[task])
-        x = self.normalization(x.to(device))
-        return permute(x, self.permutations[task]) if task is not None and self.permutations else x
+
+        def prepared(x: Tensor) -> Tensor:
+            if task is not None and self.angles:
+                x = rotate(scaled(x), self.angles[task])
+            x = self.normalization(x.to(device))
+            return (
+                x if task is None or not self.permutations else permute(x, self.permutations[task])
+            )
+
+        return changed(self.decoder.decode(raw, device), prepared)
 
     def state_dict(self) -> dict[str, Any]:
         """Tensors and plain values only."""

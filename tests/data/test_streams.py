@@ -1,4 +1,5 @@
 import multiprocessing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ import torch
 from PIL import Image
 
 from cl_runner.basics.seeds import Seeds
-from cl_runner.data import image_format, streams
+from cl_runner.data import decoding, image_format, streams
 from cl_runner.errors import UserError
 from cl_runner.experiment import inputs
 from cl_runner.methods import Method
@@ -145,6 +146,15 @@ def test_a_streamed_run_resumes_within_an_epoch(folder, tmp_path, monkeypatch):
     weights = [each.method.model.state_dict() for each in (run(tmp_path, *overrides), straight)]
     torch.testing.assert_close(*weights, atol=0, rtol=0)
     assert len(steps) < 13 + 10  # less than the second task again
+
+
+def test_many_images_are_prepared_for_a_trained_model_as_a_stream(folder, monkeypatch):
+    scenario, _ = built(*folder, *SMALL, "scenario=permuted")
+    paths = sorted(Path(folder[1].partition("=")[2]).glob("test/*/*"))
+    monkeypatch.setattr(decoding, "MOST_IMAGES_HELD", 10)
+    x = scenario.codec.inputs(paths, task=1)
+    assert streams.is_streamed(x)
+    assert torch.equal(torch.cat([*x.split(5)]), scenario.evaluation_data(1)[0])
 
 
 def test_what_cannot_stream_says_so(folder, digits):

@@ -127,6 +127,12 @@ def test_parquet_with_a_column_of_vectors(load, tmp_path):
     assert data.train.x[data.train.y.argsort()].tolist() == [[3, 4, 0], [1, 2, 1]]
 
 
+def test_a_test_table_beside_the_given_one_is_pointed_out(table, tmp_path, caplog):
+    (tmp_path / "test.csv").touch()
+    table(TEXTS.to_csv(), "train.csv", **COLUMNS)
+    assert "To test on test.csv, give its folder" in caplog.text
+
+
 def test_a_folder_of_two_tables_is_matched_by_column_names(load, tmp_path):
     (tmp_path / "train.csv").write_text("a,b,label\n1,2,x\n3,4,y\n")
     (tmp_path / "test.tsv").write_text("label\tb\ta\ny\t6\t5\n")
