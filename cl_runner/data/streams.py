@@ -2,7 +2,9 @@
 
 import math
 import multiprocessing
+import os
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, cast
@@ -109,6 +111,7 @@ class Stream:
             batch_size=None,
             num_workers=workers,
             collate_fn=_as_it_is,
+            worker_init_fn=_end_with_parent,
             # Under a launcher, another way would import torch again for every epoch.
             multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
             generator=torch.Generator(),  # or it would draw from the one that dropout uses
@@ -156,6 +159,17 @@ class _Decoded(torch.utils.data.Dataset[Any]):
             return self.format.stacked(self.batches[index].items).numpy()
         except UserError as error:  # raised in a worker, it would arrive wrapped in a traceback
             return error
+
+
+def _end_with_parent(worker: int) -> None:
+    """Or, once the run is killed, it would wait for ever to hand over its last batch."""
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _as_it_is(item: Any) -> Any:

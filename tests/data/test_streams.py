@@ -1,4 +1,6 @@
 import multiprocessing
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -119,6 +121,25 @@ def test_workers_keep_the_order_draw_nothing_and_end(folder, two_threads):
         assert torch.equal(stream.index_select(0, rows), x[rows])
         assert len(set(multiprocessing.active_children()) - before) == (2 if number < 3 else 0)
     assert torch.equal(state, torch.get_rng_state())
+
+
+ABANDONING = """
+import multiprocessing, os, torch
+from PIL import Image
+from cl_runner.data.streams import ImageFormat, Images, Stream
+torch.set_num_threads(2)
+batches = Stream(Images(64 * (Image.new("L", (256, 256)),)), ImageFormat(1, 256, 256)).split(4)
+next(batches)
+print(len(multiprocessing.active_children()), flush=True)
+os.kill(os.getpid(), 9)
+"""
+
+
+@pytest.mark.slow
+def test_workers_end_when_their_run_is_killed():
+    """They share its output, which therefore closes only once they have all ended."""
+    done = subprocess.run([sys.executable, "-c", ABANDONING], capture_output=True, timeout=300)
+    assert (done.returncode, done.stdout) == (-9, b"2\n")
 
 
 def test_a_worker_names_a_damaged_image_without_a_traceback(tmp_path, two_threads):
