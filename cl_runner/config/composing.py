@@ -28,7 +28,7 @@ from cl_runner.config.rules import (
     PARTS,
     RULE_KEYS,
     Config,
-    Layer,
+    FileRules,
     apply_rules,
     layer_of,
     merge,
@@ -71,7 +71,7 @@ class Composition:
     """The files of one choice of groups."""
 
     config: Config  # as Hydra merges them, without the rules
-    layers: list[Layer]
+    layers: list[FileRules]
     hydra: DictConfig
     choices: dict[str, Any]
     moves_runs: bool  # by hydra.run.dir or hydra.sweep.dir

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cl_runner.config.composing import Composer
-from cl_runner.config.overrides import Axes, Point, Value, expand, parse, unswept
+from cl_runner.config.overrides import Axes, Choice, Point, expand, parse, unswept
 from cl_runner.config.rules import ABSENT, PARTS, look_up
 from cl_runner.errors import UserError
 
@@ -116,7 +116,7 @@ def _require_selected(
     for key in selecting:
         present = {_choice(composer, point, key) for point in points}
         for value in (value for value in typed[key] if value.parsed not in present):
-            composer.compose(unswept(typed) | {key: Value(value.parsed, value.text)})  # misspelt?
+            composer.compose(unswept(typed) | {key: Choice(value.parsed, value.text)})  # misspelt?
             lacking = f"{key}={value.text}" if points else " ".join(asked.values())
             raise UserError(
                 f"The experiment has no run with {lacking}. Its lines differ in {key}, so {key}= "

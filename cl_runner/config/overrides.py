@@ -18,14 +18,14 @@ _FOLDER_KEYS = ("output_dir", "data_dir", "hydra.run.dir", "hydra.sweep.dir")
 
 
 @dataclass(frozen=True)
-class Value:
+class Choice:
     parsed: Any
     text: str
     sign: str = ""  # what stood before the key: +, ++ or ~
 
 
-Axes = dict[str, list[Value]]  # every value given to each key; none for a continuous sweep
-Point = dict[str, Value]
+Axes = dict[str, list[Choice]]  # every value given to each key; none for a continuous sweep
+Point = dict[str, Choice]
 
 
 def is_for_hydra(key: str) -> bool:
@@ -60,10 +60,10 @@ def parse(words: Iterable[str], loader: ConfigLoader) -> Axes:
         try:
             override = parser.parse_override(taken := with_quoted_path(word))
             if not override.is_sweep_override():
-                axes[key] = [Value(override.value(), taken.partition("=")[2], sign)]
+                axes[key] = [Choice(override.value(), taken.partition("=")[2], sign)]
                 continue
             texts = override.sweep_string_iterator() if override.is_discrete_sweep() else []
-            axes[key] = [Value(parser.parse_override(f"x={t}").value(), t, sign) for t in texts]
+            axes[key] = [Choice(parser.parse_override(f"x={t}").value(), t, sign) for t in texts]
         except HydraException as error:
             raise UserError(
                 f"{word} cannot be read. Separate values by single commas, and put text with "
@@ -78,7 +78,7 @@ def unswept(axes: Axes) -> Point:
     return {key: values[0] for key, values in axes.items() if len(values) == 1}
 
 
-def expand(axes: Mapping[str, Sequence[Value]]) -> list[Point]:
+def expand(axes: Mapping[str, Sequence[Choice]]) -> list[Point]:
     for key, values in axes.items():
         if not values:
             raise UserError(f"{key} gets no values. A sweep of an interval needs a hydra/sweeper.")

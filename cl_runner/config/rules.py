@@ -21,14 +21,14 @@ Config = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Layer:
+class FileRules:
     """What one file adds to those before it."""
 
     part: str | None  # None for a protocol's or an experiment's
     rules: list[Config]  # the first holds its plain values
 
 
-def layer_of(path: str, package: str, content: Config, composed: Config) -> Layer:
+def layer_of(path: str, package: str, content: Config, composed: Config) -> FileRules:
     """Hydra has merged the plain values. They are set again, to overrule earlier files' rules."""
     part = section if (section := package.partition(".")[0]) in PARTS else None
     plain = {key: value for key, value in content.items() if key not in RULE_KEYS}
@@ -41,7 +41,7 @@ def layer_of(path: str, package: str, content: Config, composed: Config) -> Laye
             example = "- {when: {scenario: online}, train: {lr: 0.1}, ignores: [train.epochs]}"
             raise UserError(f"`{key}` in {path} must be a list of entries like `{example}`.")
         rules += listed
-    return Layer(part, rules)
+    return FileRules(part, rules)
 
 
 def _is_rule(rule: Any) -> bool:
@@ -76,7 +76,7 @@ def _merge(config: Config, name: str, value: Any) -> None:
 
 
 def apply_rules(
-    composed: Config, layers: Sequence[Layer], typed: Mapping[str, Any]
+    composed: Config, layers: Sequence[FileRules], typed: Mapping[str, Any]
 ) -> tuple[Config, list[str]]:
     """The run's settings, and the keys that its method ignores.
 
@@ -93,7 +93,7 @@ def apply_rules(
 
 
 def _layered(
-    composed: Config, layers: Sequence[Layer], typed: Mapping[str, Any], final: Config
+    composed: Config, layers: Sequence[FileRules], typed: Mapping[str, Any], final: Config
 ) -> tuple[Config, list[str]]:
     config, ignored = copy.deepcopy(composed), []
     for layer in layers:

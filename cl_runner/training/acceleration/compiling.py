@@ -20,7 +20,7 @@ import torch
 from torch import Tensor
 
 from cl_runner.training.acceleration.c_source import Translator
-from cl_runner.training.acceleration.tracing import Call, Trace, binding, concrete, storage
+from cl_runner.training.acceleration.tracing import Trace, TracedCall, binding, concrete, storage
 
 FLAGS = "-O2 -march=native -fopenmp-simd -fno-math-errno -fno-trapping-math -shared -fPIC"
 KERNELS = Path(__file__).with_suffix(".h")
@@ -36,7 +36,7 @@ def compiled(trace: Trace, only_if_faster: bool) -> Callable[..., None] | None:
     translator = Translator()
     calls = [call for call in trace.calls if not _is_view(call)]
     pieces = [_translated(translator, call) or call for call in calls]
-    left = [piece for piece in pieces if isinstance(piece, Call)]
+    left = [piece for piece in pieces if isinstance(piece, TracedCall)]
     copied = sum(value.sample.nbytes for call in left for value in call.results if value)
     if only_if_faster and copied > BYTES_FOR_A_CALL * (len(trace.calls) - len(left)):
         return None
@@ -68,7 +68,7 @@ def compiled(trace: Trace, only_if_faster: bool) -> Callable[..., None] | None:
     return step
 
 
-def _is_view(call: Call) -> bool:
+def _is_view(call: TracedCall) -> bool:
     if torch.Tag.inplace_view in call.op.tags:
         return True
     source = concrete(call.args[0]) if call.args else None
@@ -76,7 +76,7 @@ def _is_view(call: Call) -> bool:
     return isinstance(source, Tensor) and not call.written and set(shares) == {storage(source)}
 
 
-def _translated(translator: Translator, call: Call) -> str | None:
+def _translated(translator: Translator, call: TracedCall) -> str | None:
     parameters = call.op._schema.arguments
     arguments = {each.name: each.default_value for each in parameters}
     arguments |= zip(arguments.copy(), concrete(call.args), strict=False)
@@ -88,7 +88,7 @@ def _translated(translator: Translator, call: Call) -> str | None:
     return translator.translate(call.op.overloadpacket.__name__.rstrip("_"), arguments, results)
 
 
-def _by_torch(call: Call) -> Callable[[], None]:
+def _by_torch(call: TracedCall) -> Callable[[], None]:
     kwargs = {name: concrete(value) for name, value in call.kwargs.items()}
     compute = partial(binding(call), *concrete(call.args), **kwargs)
     places = [(index, value.sample) for index, value in enumerate(call.results) if value]

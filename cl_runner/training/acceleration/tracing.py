@@ -49,7 +49,7 @@ class Value:
 
 
 @dataclass(eq=False)
-class Call:
+class TracedCall:
     op: Any
     args: Sequence[Any]
     kwargs: dict[str, Any]
@@ -69,7 +69,7 @@ class Call:
 @dataclass
 class Trace:
     inputs: list[Value]
-    calls: list[Call]
+    calls: list[TracedCall]
 
 
 def trace(step: Callable[..., None], *inputs: Tensor) -> Trace:
@@ -95,7 +95,7 @@ def storage(tensor: Tensor) -> int:
 class _Recorder(TorchDispatchMode):
     def __init__(self, inputs: Sequence[Tensor]) -> None:
         super().__init__()
-        self.calls: list[Call] = []
+        self.calls: list[TracedCall] = []
         self._values: dict[int, Value] = {}
         self._transposes: dict[Value, Value] = {}
         self._aliased: set[Value] = set()
@@ -130,7 +130,7 @@ class _Recorder(TorchDispatchMode):
         elif torch.Tag.inplace_view in op.tags and (source is None or source in self._aliased):
             raise Untraceable(f"it reshapes a shared tensor in place ({op})")
         else:
-            call = Call(
+            call = TracedCall(
                 op,
                 self._symbolic(args),
                 {name: self._symbolic(value) for name, value in kwargs.items()},
@@ -187,7 +187,7 @@ def _written(op: Any, args: Any, kwargs: dict[str, Any]) -> Iterator[Tensor]:
             yield from (item for item in items if isinstance(item, Tensor))
 
 
-def _without_unused(calls: list[Call]) -> list[Call]:
+def _without_unused(calls: list[TracedCall]) -> list[TracedCall]:
     needed: set[Value] = set()
     kept = []
     for call in reversed(calls):
@@ -197,7 +197,7 @@ def _without_unused(calls: list[Call]) -> list[Call]:
     return kept[::-1]
 
 
-def _fuse_updates(calls: list[Call]) -> list[Call]:
+def _fuse_updates(calls: list[TracedCall]) -> list[TracedCall]:
     """Add a weight gradient δᵀh straight into its weights or momentum, never storing it."""
     uses = Counter(value for call in calls for value in call.reads())
     products = {
@@ -221,13 +221,13 @@ def _fuse_updates(calls: list[Call]) -> list[Call]:
         alike = (target.shape, target.dtype) == (product.sample.shape, product.sample.dtype)
         if alike and not overwritten:
             scales = {scale: call.kwargs.get("alpha", 1)}
-            fused[position] = Call(
+            fused[position] = TracedCall(
                 aten.addmm_.default, [target, *factors], scales, [], call.written
             )
     return fused
 
 
-def binding(call: Call) -> Callable[..., Any]:
+def binding(call: TracedCall) -> Callable[..., Any]:
     function = _BINDINGS.get(call.op, call.op)
     if call.op in (aten.mm.default, aten.addmm.default, aten.addmm_.default):
         left, right = concrete(call.args[-2:])
