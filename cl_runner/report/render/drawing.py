@@ -204,7 +204,7 @@ def _heatmap(chart: Chart) -> Figure:
         for panel, fewest, most in seeds.itertuples()
     ]
     aside = points.aside.str.len().max()
-    digits = max(0.8 * aside, *(len(format(at, measure.number_format)) for at in (low, high)))
+    digits = max(0.65 * aside, *(len(format(at, measure.number_format)) for at in (low, high)))
     cell_width = 0.075 * digits + 0.14 if with_values else 2.4 / len(columns)
     cell_height = 0.3 + 0.1 * bool(aside) if with_values else 2.2 / len(rows)
     row_room, column_room = (
