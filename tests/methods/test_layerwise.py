@@ -7,6 +7,7 @@ from torch import nn
 
 from cl_runner.methods.gpm import GPM
 from cl_runner.methods.owm import OWM
+from cl_runner.methods.shared.factored import factored_owm
 from cl_runner.projection.vectors import flat
 from tests import oracles
 from tests.support import batches_of, built, learn, with_model
@@ -39,6 +40,7 @@ def test_factored_step_equals_the_dense_one(rule, timing, bias, digits):
     own = f"method=aop method.alpha_rule={rule} method.alpha=2 method.timing={timing}"
     rest = f"method.clip_norm=1.5 model.bias={bias} execution=traced"
     scenario, method = built(*digits, *f"{SMALL} {own} {rest}".split())
+    assert "step" in factored_owm(method, 1.5)
     settings = {"clip_norm": 1.5, "running": timing == "running"}
     assert_equals_dense(scenario, method, lambda *given: 2 * RULES[rule](*given), **settings)
 

@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 from cl_runner.projection import OWM
 from cl_runner.projection.layerwise.gpm import Inputs, extended_basis
+from cl_runner.projection.layerwise.recursive import Projector
 from tests import oracles
 
 
@@ -28,6 +29,14 @@ def test_recursion_equals_the_closed_form():
     inverse = (means.T @ means + 0.25 * torch.eye(6)).inverse()
     (projector,) = projectors(absorbed(layer, batches, 0.25))
     assert_close(projector, torch.eye(9) - means @ inverse @ means.T)
+
+
+def test_shared_products_give_the_update_and_then_the_projection():
+    projector = Projector(torch.eye(9).double(), lambda *_: torch.tensor(0.25).double())
+    plain = torch.eye(9).double()
+    for rows in torch.randn(4, 5, 9).double():
+        oracles.rls_update(plain, rows.mean(0), 0.25)
+        assert_close(projector.absorb_and_project(rows, torch.tensor(0.0)), rows @ plain)
 
 
 @pytest.mark.parametrize("bias", [True, False])
