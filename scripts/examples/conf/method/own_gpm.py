@@ -13,7 +13,7 @@ class OwnGPM(Method):
 
     def learn(self, task: Task) -> None:
         self.fit(task)
-        self.guard.consolidate(zip(task.x.split(500), task.y.split(500), strict=True), task.outputs)
+        self.guard.consolidate([(task.x, task.y)], task.outputs)
 
     def step(self, batch: Batch) -> Tensor:
         with self.guard.protecting():
