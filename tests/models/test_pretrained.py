@@ -22,7 +22,7 @@ TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "vo
 
 
 def save_timm(folder, architecture="test_resnet"):
-    model = timm.create_model(architecture, num_classes=5).eval()
+    model = timm.create_model(architecture, num_classes=5, zero_init_last=False).eval()
     settings = {**model.pretrained_cfg, "mean": [0.3, 0.4, 0.5], "std": [0.2, 0.3, 0.4]}
     config = {"architecture": architecture, "num_classes": 5, "pretrained_cfg": settings}
     (folder / "config.json").write_text(json.dumps(config))
