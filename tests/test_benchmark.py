@@ -34,6 +34,12 @@ def test_a_guarded_step_is_timed_beside_a_plain_one():
     assert min(guarded.steps(problem, count=1)) > 0
 
 
+@pytest.mark.slow
+def test_the_recipe_is_timed_beside_both_others():
+    _, _, bare, avalanche = sections.recipe_step(steps=2, width=2)
+    assert (bare[2], avalanche[2]) == ("bare loop", "Avalanche") and float(bare[4]) > 0
+
+
 def test_the_script_prints_a_table(monkeypatch, capsys):
     monkeypatch.setattr(ours, "finished_run", partial(ours.finished_run, count=1))
     monkeypatch.setenv("MKL_NUM_THREADS", "1")  # so that what the script sets is undone

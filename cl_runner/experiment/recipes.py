@@ -98,7 +98,7 @@ def recipe_of(settings: Settings, normalization: Normalization, examples: Tensor
 
 
 def _departures(config: Mapping[str, Any]) -> dict[str, str]:
-    """The settings that differ from plain SGD, each as it would be typed."""
+    """The model, and the settings that differ from plain SGD, each as it would be typed."""
     chosen = {
         group: f"{group}={config[group]['name']}"
         for group in ("optimizer", "schedule", "augment")
@@ -108,6 +108,10 @@ def _departures(config: Mapping[str, Any]) -> dict[str, str]:
     if optimizer.func is torch.optim.SGD:
         typed = [f"optimizer.{key}={value}".lower() for key, value in optimizer.keywords.items()]
         chosen["optimizer"] = " ".join(typed)
+    model = config["model"]
+    chosen[f"model={model['name']}"] = f"model={model['name']}"
+    if rank := model.get("lora_rank"):
+        chosen["model.lora_rank"] = f"model.lora_rank={rank}"
     for key, value in config["train"].items():
         if value != getattr(Training, key, value):
             chosen[f"train.{key}"] = f"train.{key}={value}"

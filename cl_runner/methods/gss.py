@@ -6,6 +6,7 @@ from torch import Tensor
 
 from cl_runner.basics.ranges import Count
 from cl_runner.methods.base import Setup
+from cl_runner.methods.shared.fisher import example_gradient_bytes
 from cl_runner.methods.shared.replay import Replay
 from cl_runner.projection.gradients import factored_layers, logit_gradients
 from cl_runner.projection.network import Network, evaluating
@@ -32,6 +33,9 @@ class GSS(Replay):
         self.scores = torch.zeros(buffer_size, device=setup.device)
         self.replay_size, self.iterations = replay_size, iterations
         self.comparisons, self.comparison_size = comparisons, comparison_size
+        count = setup.train.batch_size + min(comparisons * comparison_size, buffer_size)
+        size = count * example_gradient_bytes(self)
+        setup.budget.reserve(size, "Comparing gradients", "Lower method.comparisons.")
 
     def learn(self, task: Task) -> None:
         weights = {name: each for name, each in self.model.named_parameters() if each.requires_grad}

@@ -49,7 +49,7 @@ class RLS(Method):
             *("train.weight_decay", "train.clip_norm", "train.precision"),
         ),
         "it takes no steps, but solves for its weights in one pass",
-    )
+    ) | {"model=transformer": "it brings its own network, which cannot read tokens"}
 
     def __init__(self, setup: Setup, num_features: Natural, ridge: Positive) -> None:
         super().__init__(setup)

@@ -17,6 +17,15 @@ class ChannelsLast(nn.Module):
         return x.movedim(1, -1).contiguous().movedim(-1, 1)  # vmap refuses a memory_format
 
 
+def fastest_safe_layout(network: nn.Module) -> nn.Module:
+    """With channels last, oneDNN's gradient of a strided 1×1 convolution of fewer channels than a
+    vector register holds writes out of bounds (uxlfoundation/oneDNN#6035)."""
+    convolutions = [each for each in network.modules() if isinstance(each, nn.Conv2d)]
+    strided = [each for each in convolutions if max(each.kernel_size) == 1 < max(each.stride)]
+    is_safe = all(each.in_channels // each.groups >= 16 for each in strided)
+    return ChannelsLast() if is_safe else nn.Identity()
+
+
 class LeNet(nn.Module):
     """The network of Lee et al. 2023 for Split CIFAR-100."""
 

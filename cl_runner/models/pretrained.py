@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from cl_runner.basics.ranges import Count
 from cl_runner.data.digests import array_digest, file_digest, text_digest
 from cl_runner.errors import UserError
-from cl_runner.models.convolutional import ChannelsLast, image_shape
+from cl_runner.models.convolutional import fastest_safe_layout, image_shape
 
 # Of the files in a checkpoint's folder, those that a model or its tokenizer may be made from.
 MODEL_SUFFIXES = (".json", ".safetensors", ".bin", ".pth", ".pt", ".txt", ".model")
@@ -84,7 +84,7 @@ class Timm(Pretrained):
                 encoder = self.load(checkpoint, pretrained, img_size=image_size)
         super().__init__(encoder, encoder.head_hidden_size, num_outputs, lora_rank, lora_layers)
         self.sides = [image_size] * 2 if image_size else sides
-        self.layout = ChannelsLast()
+        self.layout = fastest_safe_layout(encoder)
         self.own_statistics = encoder.pretrained_cfg["mean"], encoder.pretrained_cfg["std"]
         self.register_buffer("scale", torch.ones(3, 1, 1))
         self.register_buffer("shift", torch.zeros(3, 1, 1))

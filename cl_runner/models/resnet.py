@@ -3,7 +3,7 @@
 from torch import nn
 
 from cl_runner.basics.ranges import Count
-from cl_runner.models.convolutional import ChannelsLast, image_shape
+from cl_runner.models.convolutional import fastest_safe_layout, image_shape
 
 # Up to this side, the first layer keeps the resolution, as is usual for CIFAR and Tiny ImageNet.
 LARGEST_SMALL_IMAGE = 64
@@ -19,7 +19,6 @@ class ResNet18(nn.Sequential):
         is_small = max(sides) <= LARGEST_SMALL_IMAGE
         kernel, stride = (3, 1) if is_small else (7, 2)
         layers = [
-            ChannelsLast(),
             nn.Conv2d(channels, width, kernel, stride, padding=kernel // 2, bias=False),
             nn.BatchNorm2d(width),
             nn.ReLU(inplace=True),
@@ -31,4 +30,5 @@ class ResNet18(nn.Sequential):
             skip = nn.Sequential(conv1x1(inputs, 2 * inputs, stride=2), nn.BatchNorm2d(2 * inputs))
             layers += [BasicBlock(inputs, 2 * inputs, 2, skip), BasicBlock(2 * inputs, 2 * inputs)]
         head = nn.Linear(8 * width, num_outputs)
-        super().__init__(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), head)
+        layout = fastest_safe_layout(nn.ModuleList(layers))
+        super().__init__(layout, *layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), head)

@@ -15,3 +15,5 @@ rules:
   - when: {scenario: online, dataset: [cifar10_features, cifar100_features]}
     train: {lr: 0.005}
   - ignores: [train.epochs, train.batch_size] # it has its own, above
+  - when: {model: transformer}
+    method: {cutmix: 0}

@@ -1,7 +1,9 @@
 """What the runner is compared with: a bare loop, the tests' oracles in float32, and Avalanche."""
 
 import warnings
+from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
 from itertools import cycle
 from typing import Any
 
@@ -9,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cl_runner.models import CNN, MLP
+from cl_runner.models import CNN, MLP, ResNet18
 from scripts.timing.clocks import Clock, repeated
 from tests import oracles
 
@@ -42,6 +44,27 @@ def bare_step(count: int = 1500) -> float:
         optimizer.step()
 
     return repeated(step, count)
+
+
+def _crop_flip() -> Callable[[Tensor], Tensor]:
+    from torchvision.transforms import v2
+
+    return v2.Compose([v2.RandomCrop(32, padding=4), v2.RandomHorizontalFlip()])
+
+
+def bare_recipe_step(steps: int, width: int) -> float:
+    """With the runner's network, and so its memory layout, and its fused kernel for AdamW."""
+    model, (x, y) = ResNet18((3, 32, 32), 10, width), _examples(steps * BATCH_SIZE, 3, 32, 32)
+    optimizer, transform = torch.optim.AdamW(model.parameters(), LR, fused=True), _crop_flip()
+    batches = iter(torch.randperm(len(y)).split(BATCH_SIZE))
+
+    def step() -> None:
+        rows = next(batches)
+        optimizer.zero_grad()
+        F.cross_entropy(model(torch.stack(list(map(transform, x[rows])))), y[rows]).backward()
+        optimizer.step()
+
+    return repeated(step, steps - 1)
 
 
 def dense_products(directions: int) -> float:
@@ -79,12 +102,38 @@ def dense_cnn_aop() -> float:
 
 
 def avalanche_step(method: str) -> float | None:
-    """In the second task, with no metrics or loggers. None where Avalanche is not installed."""
-    try:
-        with warnings.catch_warnings(record=True):
-            from avalanche import benchmarks, training
-    except ModuleNotFoundError:
+    """In the second task. None where Avalanche is not installed."""
+    if not find_spec("avalanche"):
         return None
+    model, (x, y) = _mlp(), _examples(2000)
+    y[1000:] += 2
+    return _avalanche(method, model, torch.optim.SGD(model.parameters(), LR), x, y, epochs=(1, 10))
+
+
+def avalanche_recipe_step(steps: int, width: int) -> float | None:
+    """With Avalanche's own ResNet-18, of the same layers, and torch's default kernel for AdamW."""
+    if not find_spec("avalanche"):
+        return None
+    with warnings.catch_warnings(record=True):
+        from avalanche.models import SlimResNet18
+
+    model, (x, y) = SlimResNet18(10, nf=width), _examples(steps * BATCH_SIZE, 3, 32, 32)
+    optimizer = torch.optim.AdamW(model.parameters(), LR)
+    return _avalanche("sgd", model, optimizer, x, y, epochs=(1,), transform=_crop_flip())
+
+
+def _avalanche(
+    method: str,
+    model: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    x: Tensor,
+    y: Tensor,
+    epochs: tuple[int, ...],
+    transform: Callable[[Tensor], Tensor] | None = None,
+) -> float:
+    """A step of the last task, with no metrics or loggers. `epochs` are those of each task."""
+    with warnings.catch_warnings(record=True):
+        from avalanche import benchmarks, training
 
     class Timer(training.plugins.SupervisedPlugin):
         def before_training_exp(self, *_: Any, **__: Any) -> None:
@@ -100,21 +149,21 @@ def avalanche_step(method: str) -> float | None:
         "er": (training.Replay, {"mem_size": 500}),
     }
     strategy, settings = strategies[method]
-    model, timer, (x, y) = _mlp(), Timer(), _examples(2000)
-    y[1000:] += 2
-    data = torch.utils.data.TensorDataset(x, y)
+    timer, data = Timer(), torch.utils.data.TensorDataset(x, y)
     data.targets = y.tolist()  # type: ignore[attr-defined]
     with warnings.catch_warnings(record=True):
-        stream = benchmarks.nc_benchmark(data, data, 2, task_labels=False, shuffle=False)
+        stream = benchmarks.nc_benchmark(
+            data, data, len(epochs), task_labels=False, shuffle=False, train_transform=transform
+        )
         learner = strategy(
             model=model,
-            optimizer=torch.optim.SGD(model.parameters(), LR),
+            optimizer=optimizer,
             criterion=nn.CrossEntropyLoss(),
             train_mb_size=BATCH_SIZE,
             plugins=[timer],
             evaluator=training.plugins.EvaluationPlugin(loggers=[]),
             **settings,
         )
-        for learner.train_epochs, experience in zip((1, 10), stream.train_stream, strict=True):
+        for learner.train_epochs, experience in zip(epochs, stream.train_stream, strict=True):
             learner.train(experience, num_workers=0)
     return timer.clock.seconds()

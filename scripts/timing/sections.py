@@ -44,7 +44,8 @@ def compared(work: str, time: float, name: str, other: float | None, target: flo
     verdict = (
         "" if target is None else f"{target:g}, {'met' if other / time >= target else 'missed'}"
     )
-    yield work, shown(time), name, shown(other), f"{other / time:.1f}", verdict
+    digits = 2 if other / time < 1.5 else 1
+    yield work, shown(time), name, shown(other), f"{other / time:.{digits}f}", verdict
 
 
 def _comparisons() -> Table:
@@ -101,6 +102,23 @@ def aop_steps() -> Table:
     yield from compared(
         "CNN `aop` step", time, "dense, patch by patch", others.dense_cnn_aop(), 2.5
     )
+
+
+def recipe_step(steps: int = 16, width: int = 64) -> Table:
+    """`sgd` with AdamW and crop_flip, on ResNet-18 and batches of 32 images of CIFAR's size."""
+    yield from _comparisons()
+    with tempfile.TemporaryDirectory() as folder:
+        x, y = torch.rand(steps * others.BATCH_SIZE, 3, 32, 32), torch.arange(10).repeat(4 * steps)
+        torch.save({"train": (x, y[: len(x)]), "test": (x[:10], y[:10])}, Path(folder, "noise.pt"))
+        words = (
+            f"dataset=arrays dataset.path={folder}/noise.pt scenario=class_il "
+            f"scenario.classes_per_task=10 method=sgd model=resnet18 model.width={width} "
+            f"optimizer=adamw augment=crop_flip train.epochs=1 train.batch_size={others.BATCH_SIZE}"
+        )
+        time = ours.step(words, task=1)
+    work = "ResNet-18 step, AdamW and `crop_flip`"
+    yield from compared(work, time, "bare loop", others.bare_recipe_step(steps, width), 0.953)
+    yield from compared(work, time, "Avalanche", others.avalanche_recipe_step(steps, width), 1)
 
 
 def repeated_sweep() -> Table:
@@ -190,6 +208,7 @@ SECTIONS: dict[str, Callable[[], Table]] = {
     for section in (
         *(plain_steps, projected_steps, basis, aop_steps, repeated_sweep, whole_run, scaling),
         kf_ogd,
+        recipe_step,
         *([cuda_graphs] if torch.cuda.is_available() else []),
     )
 }

@@ -42,6 +42,12 @@ def test_resnet18_is_torchvisions_on_large_images_and_cifars_on_small_ones():
         assert sum(map(torch.numel, ResNet18((3, 32, 32), 10, 64).parameters())) == 11_173_962
 
 
+@pytest.mark.parametrize(("width", "is_channels_last"), [(4, False), (16, True)])
+def test_a_narrow_resnet_avoids_the_layout_that_corrupts_memory(width, is_channels_last):
+    maps = next(ResNet18((3, 8, 8), 2, width).children())(torch.randn(2, 3, 8, 8))
+    assert maps.is_contiguous(memory_format=torch.channels_last) == is_channels_last
+
+
 def test_a_last_batch_of_one_example_is_left_out_where_batch_norm_would_fail():
     scenario, method = built(*RESNET, "train.batch_size=79")
     learn(method, scenario.task(0))

@@ -112,6 +112,47 @@ def test_a_text_is_the_mean_of_its_tokens_whatever_its_padding(
     assert learning and all("lora_" in name for name in learning) == bool(lora_rank)
 
 
+@pytest.fixture
+def texts(tmp_path):
+    """Overrides for a tiny BERT, and four classes of texts that one word tells apart."""
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "my", "card", "fee", "pin", "cash"]
+    vocabulary = {word: number for number, word in enumerate(words)}
+    transformers.BertTokenizer(vocab=vocabulary).save_pretrained(tmp_path / "bert")
+    config = transformers.BertConfig(**TINY, intermediate_size=8)
+    transformers.BertModel(config).save_pretrained(tmp_path / "bert")
+    rows = [f"{'my ' * (count % 3)}{word},{word}" for word in words[6:] for count in range(15)]
+    (tmp_path / "texts.csv").write_text("\n".join(["text,label", *rows]))
+    data = f"dataset=table dataset.path={tmp_path}/texts.csv dataset.max_tokens=8"
+    return f"{data} model=transformer model.checkpoint={tmp_path}/bert".split()
+
+
+@pytest.mark.parametrize("rank", ["null", "2"])
+def test_a_transformer_learns_texts_and_predicts_their_labels(rank, texts, tmp_path):
+    words = "method=er scenario=class_il optimizer=adamw train.lr=0.02 train.batch_size=8"
+    done = run(
+        tmp_path / "runs", *texts, *words.split(), "train.epochs=8", f"model.lora_rank={rank}"
+    )
+    found = load_model(done.folder.path).predict(["my fee", "pin", "my my card"])
+    assert list(found) == ["fee", "pin", "card"]
+
+
+@pytest.mark.parametrize("model", ["resnet18", "transformer"])
+@pytest.mark.parametrize(
+    "name", sorted({words.split()[0][7:] for words in cases.METHODS.values()} | {"kf_ogd"})
+)
+def test_every_method_trains_a_large_model_or_says_why_not(name, model, texts, tmp_path):
+    own = [word for word in cases.METHODS.get(name, "").split() if word.startswith("method.")]
+    own += ["method.fisher_examples=4"] * (name == "ewc")
+    images = [*DATA[:-1], "model=resnet18", "model.width=2", "scenario.train_per_class=11"]
+    words = [*(images if model == "resnet18" else texts), f"method={name}", *own]
+    words += ["scenario=class_il", "scenario.num_tasks=2", "train.epochs=1", "train.batch_size=10"]
+    if model == "transformer" and name in ("rls", "hnet", "pgma"):
+        with pytest.raises(UserError, match="does not take model=transformer"):
+            job(*words)
+    else:
+        assert run(tmp_path / "runs", *words).folder.read_result()["status"] == "done"
+
+
 def test_a_checkpoint_that_cannot_serve_is_refused_with_the_cause(tmp_path):
     config = transformers.BertConfig(**TINY, intermediate_size=8, max_position_embeddings=8)
     transformers.BertModel(config).save_pretrained(tmp_path)

@@ -21,3 +21,14 @@ class OwnOptimizer(Method):
 
 class Subclass(Method):
     pass
+
+
+class Printing:
+    def __init__(self, folder, config, file: str):
+        self.path, self.lines = folder / file, []
+
+    def log(self, values, axis, step):
+        self.lines.append(f"{axis} {step}")
+
+    def close(self):
+        self.path.write_text("\n".join([*self.lines, "closed"]))

@@ -2,18 +2,20 @@
 
 import copy
 import math
+import re
 from functools import partial
 
 import pytest
 import torch
 from torch.optim import SGD, Adam, AdamW, RMSprop, lr_scheduler
 
+from cl_runner.cli import main
 from cl_runner.errors import UserError
 from cl_runner.training.course import held_out
 from tests.experiment.test_resuming import Stop, assert_same, run_counting
 from tests.methods.contract import assert_same_state
 from tests.released import cases
-from tests.support import batches_of, built, job, learn, run
+from tests.support import ROOT, batches_of, built, job, learn, run
 
 DATA = [*cases.DATA.split(), f"dataset.path={cases.DIGITS}"]
 QUICK = [*DATA, *cases.CLASSES.split(), "method=sgd"]  # ten steps a task
@@ -266,9 +268,11 @@ def test_each_setting_makes_another_run_on_the_plain_path(words):
     ("words", "message"),
     [
         ("method=rls optimizer=adam", "rls does not take optimizer=adam: it takes no steps"),
-        ("method=hnet optimizer.nesterov=true", "optimizer.nesterov=true: it is defined with Adam"),
+        ("method=hnet optimizer.nesterov=true", "optimizer.nesterov=true: it brings its own Adam"),
         ("method=icarl schedule=cosine", "schedule=cosine: it has its own, method.lr_milestones"),
         ("method=pgma schedule=plateau", "does not take schedule=plateau: it fits several"),
+        ("method=rls model=transformer", "rls does not take model=transformer"),
+        ("method=rpsnet model=timm model.lora_rank=2", "does not take model.lora_rank=2"),
         ("method=aop train.clip_norm=1", "method.clip_norm"),
         ("scenario=online train.epochs=1 train.patience=2", "scenario=online has one"),
         ("scenario=permuted augment=crop_flip", "scrambles"),
@@ -295,3 +299,20 @@ def test_what_cannot_work_is_refused_when_the_run_is_planned(words, message):
 def test_what_shows_only_in_a_run_is_refused_there(words, message, tmp_path):
     with pytest.raises(UserError, match=message):
         run(tmp_path, *QUICK, *words.split())
+
+
+def test_a_users_files_serve_in_every_group(tmp_path):
+    manual = (ROOT / "docs" / "recipes.md").read_text().replace("size: 32", "size: 8")
+    files = dict(re.findall(r"```yaml\n# mine/(\S+)\n(.*?)```", manual, flags=re.DOTALL))
+    files["schedule/halving.yaml"] = f"_target_: {OWN}.Halving\ntimes: 2"
+    files["tracker/printing.yaml"] = f"_target_: {OWN}.Printing\nfile: sent.txt"
+    for name, text in files.items():
+        (tmp_path / "mine" / name).parent.mkdir(parents=True)
+        (tmp_path / "mine" / name).write_text(text)
+    words = [*QUICK, f"output_dir={tmp_path}/runs", "scenario.num_tasks=1"]
+    chosen = [name.removesuffix(".yaml").replace("/", "=") for name in files]
+    for choice in ([], *([each] for each in chosen[:3]), chosen):
+        assert not main(["--config-dir", str(tmp_path / "mine"), *words, *choice])
+    assert len({each.read_text() for each in tmp_path.glob("runs/*/losses.csv")}) == 5
+    (sent,) = tmp_path.glob("runs/*/sent.txt")
+    assert sent.read_text().splitlines() == ["epoch 1", "epoch 2", "tasks learned 1", "closed"]

@@ -27,6 +27,7 @@ from cl_runner.methods.hnet.hypernetwork import GeneratedNetwork
 from cl_runner.methods.shared.autoencoders import DataScale, dense_decoder, dense_encoder
 from cl_runner.methods.shared.distillation import distillation_loss
 from cl_runner.methods.shared.networks import AnyModule, count_parameters, made_within_budget
+from cl_runner.models.pretrained import Pretrained
 from cl_runner.scenarios import Task
 from cl_runner.scenarios.task import MASKED
 from cl_runner.training.loop import Batch
@@ -40,10 +41,11 @@ class HNET(Method):
     predicts_with = ("heads", "task_predictor")
     refuses: ClassVar = {
         "dataset.stream": "it measures the range of a whole task for its generator",
-        "optimizer": "it is defined with Adam",
+        "optimizer": "it brings its own Adam, which takes train.lr and train.momentum",
         "train.patience": "it fits several networks, and no one loss tells when all have finished",
         "train.precision": "it generates weights, which bfloat16 would round",
         "augment": "it replays a generator's samples, and that would learn the augmented images",
+        "model=transformer": "its generator cannot make texts",
     }
 
     def __init__(
@@ -246,6 +248,8 @@ def _refuse_what_cannot_work(setup: Setup, variant: Variant) -> None:
             "method.variant=entropy needs two classes or more in every task: a head of one class "
             "is always certain. Change scenario.classes_per_task, or use method.variant=replay."
         )
+    if variant != "replay" and isinstance(setup.model, Pretrained):
+        raise UserError(f"method.variant={variant} generates its weights, and loads no checkpoint.")
     if variant != "replay" and (setup.train.freeze_head or list(setup.model.buffers())):
         raise UserError(
             f"method.variant={variant} generates all of the model for each task, so it takes "

@@ -48,10 +48,11 @@ class PGMA(Method):
     transient = ("pool", "autoencoder_optimizer")
     refuses: ClassVar = {
         "dataset.stream": "it measures the range of a whole task for its generator",
-        "optimizer": "it is defined with Adam",
+        "optimizer": "it brings its own Adam, which takes train.lr and train.momentum",
         "train.patience": "it fits several networks, and no one loss tells when all have finished",
         "train.precision": "it generates weights, which bfloat16 would round",
         "augment": "it replays a generator's samples, and that would learn the augmented images",
+        "model=transformer": "its generator cannot make texts",
         "train.clip_norm": "it clips its gradients as its authors do",
     }
 

@@ -36,9 +36,10 @@ class RPSnet(Method):
     transient = ("teacher", "decay")
     refuses: ClassVar = {
         "dataset.stream": "it trains on one tensor of the task and its exemplars",
-        "optimizer": "it is defined with Adam",
+        "optimizer": "it brings its own Adam, which takes train.lr and train.momentum",
         "schedule": "it has its own, method.lr_milestones",
         "train.patience": "it keeps its best epoch by itself, on method.validation_fraction",
+        "model.lora_rank": "its paths decide which weights learn",
     }
     # A checkpoint records every candidate's fit, so each names the few weights that it changes.
     unchanged_by_steps = ("model",)
