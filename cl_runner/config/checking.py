@@ -23,6 +23,7 @@ from cl_runner.experiment.parts import own_settings, targets
 from cl_runner.experiment.recipes import check_recipe, signature_and_settings
 from cl_runner.experiment.settings import RECIPE_GROUPS, Settings
 from cl_runner.methods import Method
+from cl_runner.models import Timm, Transformer
 from cl_runner.scenarios import Scenario
 from cl_runner.training.recipe import Training
 
@@ -59,6 +60,9 @@ def checked(config: Config) -> Config:
     for holder, key in ((config, "output_dir"), (config, "data_dir"), (config["dataset"], "path")):
         if holder[key] is not None:
             holder[key] = str(Path(holder[key]).expanduser().absolute())
+    if found["model"] in (Timm, Transformer):
+        folder = Path(config["model"]["checkpoint"]).expanduser()
+        config["model"] |= {"checkpoint": str(folder.absolute())} if folder.is_dir() else {}
     return config
 
 

@@ -18,6 +18,7 @@ from cl_runner.models.convolutional import fastest_safe_layout, image_shape
 
 # Of the files in a checkpoint's folder, those that a model or its tokenizer may be made from.
 MODEL_SUFFIXES = (".json", ".safetensors", ".bin", ".pth", ".pt", ".txt", ".model")
+TEXTS_AT_ONCE = 32
 
 
 class Pretrained(nn.Module, ABC):
@@ -130,11 +131,19 @@ class Transformer(Pretrained):
         super().__init__(encoder, encoder.config.hidden_size, num_outputs, lora_rank, lora_layers)
 
     def forward(self, x: Tensor) -> Tensor:
+        if torch.is_grad_enabled() or len(x) <= TEXTS_AT_ONCE:
+            return self.head(self._encoded(x))
+        # In a large batch, one long text would pad all the others to its length.
+        order = (x >= 0).sum(1).argsort(stable=True)
+        features = torch.cat([self._encoded(x[rows]) for rows in order.split(TEXTS_AT_ONCE)])
+        return self.head(features[order.argsort()])
+
+    def _encoded(self, x: Tensor) -> Tensor:
         x = x[:, : max(int((x >= 0).sum(1).max()), 1)]
         is_token = x >= 0
         tokens = self.encoder(input_ids=x.long().clamp(min=0), attention_mask=is_token.long())[0]
         shares = is_token / is_token.sum(1, keepdim=True).clamp(min=1)
-        return self.head((tokens * shares[..., None]).sum(1))
+        return (tokens * shares[..., None]).sum(1)
 
     @staticmethod
     def load(checkpoint: str, pretrained: bool) -> Any:

@@ -4,6 +4,7 @@ import copy
 import hashlib
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 # The other top-level keys say where and how fast a run is computed, not what it computes.
@@ -49,6 +50,8 @@ def deciding_settings(config: Mapping[str, Any]) -> dict[str, Any]:
             settings[key] = value
     settings.pop("dataset.path", None)
     settings.pop("dataset.stream", None)  # the batches are the same
+    if settings.get("fingerprints.checkpoint") and Path(settings["model.checkpoint"]).is_absolute():
+        del settings["model.checkpoint"]
     for section in ("method", "model", "scenario", "dataset", "optimizer", "schedule", "augment"):
         if settings.get(f"fingerprints.{section}_code"):
             settings.pop(f"{section}._target_", None)

@@ -53,6 +53,17 @@ def test_other_weights_under_one_name_make_another_run(tmp_path):
     assert folders[0] == folders[1] != folders[2]
 
 
+def test_a_checkpoints_folder_counts_by_its_content_and_is_found_from_anywhere(
+    tmp_path, monkeypatch
+):
+    (tmp_path / "here").mkdir()
+    save_timm(tmp_path / "here")
+    monkeypatch.chdir(tmp_path)
+    here = job(*timm_run("here", "method=sgd"))
+    assert here.config["model"]["checkpoint"] == str(tmp_path / "here")
+    assert job(*timm_run((tmp_path / "here").rename("there"), "method=sgd")).folder == here.folder
+
+
 @pytest.mark.parametrize(("image_size", "side"), [(None, 160), (32, 32)])
 def test_images_are_resized_for_a_model_of_a_fixed_size(image_size, side):
     model, shapes = Timm((3, 20, 24), 4, "test_vit", False, image_size, None, None), []
@@ -108,6 +119,10 @@ def test_a_text_is_the_mean_of_its_tokens_whatever_its_padding(
     encoder = original.encoder if kind is transformers.T5Model else original.base_model
     expected = model.head(encoder(torch.tensor([[5, 6, 7]]))[0].mean(1))
     torch.testing.assert_close(model(x)[:1], expected, atol=1e-5, rtol=1e-4)
+    with torch.no_grad():  # many texts are grouped by their lengths
+        torch.testing.assert_close(
+            model(x.repeat(20, 1)), model(x).repeat(20, 1), atol=1e-5, rtol=0
+        )
     learning = [name for name, each in model.encoder.named_parameters() if each.requires_grad]
     assert learning and all("lora_" in name for name in learning) == bool(lora_rank)
 
