@@ -95,7 +95,7 @@ def apply_rules(
 def _layered(
     composed: Config, layers: Sequence[FileRules], typed: Mapping[str, Any], final: Config
 ) -> tuple[Config, list[str]]:
-    config, ignored = copy.deepcopy(composed), []
+    config, ignored = copy.deepcopy(composed), list[str]()
     for layer in layers:
         # What a class ignores, a user's subclass under the same file may use.
         is_its_class = look_up(layer.rules[0], _CLASS) in (ABSENT, look_up(final, _CLASS))
