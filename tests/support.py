@@ -13,6 +13,7 @@ from cl_runner.config.isolation import own_hydra
 from cl_runner.config.planning import plan_jobs
 from cl_runner.data.loading import SAMPLE_FILE
 from cl_runner.experiment.building import build
+from cl_runner.experiment.devices import computing_on
 from cl_runner.experiment.task_by_task import Experiment
 
 SAMPLE = SAMPLE_FILE
@@ -70,6 +71,7 @@ def experiment(output_dir, *overrides, device=CPU):
 
 def run(output_dir, *overrides, device=CPU):
     """The finished experiment, with its `matrix`, `method`, `scenario` and `folder`."""
-    finished = experiment(output_dir, *overrides, device=device)
-    finished.run()
+    with computing_on(device):
+        finished = experiment(output_dir, *overrides, device=device)
+        finished.run()
     return finished

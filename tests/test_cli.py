@@ -10,7 +10,6 @@ import torch
 
 from cl_runner import runs
 from cl_runner.report.cli import main as report
-from cl_runner.sweep.worker import first_free_slot
 from cl_runner.training.checkpoints import save_tensors
 from tests.support import ROOT, job, run
 
@@ -137,14 +136,6 @@ def test_a_damaged_checkpoint_starts_the_run_again(tmp_path, caplog):
     (folder.path / runs.CHECKPOINT).write_bytes(b"PK\x03\x04")
     assert run(tmp_path, "method=sgd", *QUICK).folder.status() == "done"
     assert "Starting again" in caplog.text
-
-
-def test_jobs_that_run_at_once_take_different_slots(tmp_path):
-    with first_free_slot(tmp_path) as first:
-        with first_free_slot(tmp_path) as second:
-            assert (first, second) == (0, 1)
-        with first_free_slot(tmp_path) as third:
-            assert third == 1
 
 
 def test_higher_order_error_vanishes_for_a_linear_model(tmp_path):

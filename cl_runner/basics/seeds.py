@@ -33,9 +33,11 @@ class Seeds:
 
 def global_random_state(device: torch.device) -> dict[str, Any]:
     name, keys, *rest = np.random.get_state()
+    is_cpu = device.type == "cpu"
     return {
         "torch": torch.get_rng_state(),
-        "cuda": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
+        # Of any GPU. Stored checkpoints have this key.
+        "cuda": None if is_cpu else torch.get_device_module(device).get_rng_state(device),
         "numpy": (name, np.asarray(keys).tolist(), *rest),
         "python": random.getstate(),
     }
@@ -44,7 +46,7 @@ def global_random_state(device: torch.device) -> dict[str, Any]:
 def set_global_random_state(state: dict[str, Any], device: torch.device) -> None:
     torch.set_rng_state(state["torch"])
     if state["cuda"] is not None:
-        torch.cuda.set_rng_state(state["cuda"], device)
+        torch.get_device_module(device).set_rng_state(state["cuda"], device)
     np.random.set_state(state["numpy"])
     random.setstate(state["python"])
 

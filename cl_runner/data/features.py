@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
@@ -30,6 +31,12 @@ LOCAL = "local-dir:"
 MODEL_SUFFIXES = (".json", ".safetensors", ".bin", ".pth", ".pt")
 
 Pictures = tuple[int, Callable[[int], Picture]]  # their number, and a way to each
+
+may_extract = ContextVar("may_extract", default=True)  # not on a cluster's login node
+
+
+class NotExtracted(UserError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -73,6 +80,12 @@ class Backbone:
             raise UserError(f"{path} is damaged. Delete it to extract it again.") from error
 
     def _fill_cache(self, path: Path, pictures: Pictures, device: torch.device) -> None:
+        if not may_extract.get():
+            _load_model(self.name)  # downloads it, as the nodes may have no network
+            raise NotExtracted(
+                f"The features of {self.name} are still to be extracted, which a dry run would do "
+                "on this machine. Leave out dry_run, or hydra/launcher if this machine may."
+            )
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             log.info("Features are extracted once, by the first run to ask, into %s.", path)

@@ -1,15 +1,138 @@
-"""The device that a run uses."""
+"""The device that a run uses, and how it computes there."""
+
+import logging
+import os
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 
 import torch
 
 from cl_runner.errors import UserError
+from cl_runner.experiment.settings import Settings
+
+log = logging.getLogger(__name__)
+
+# Apple's MPS has no float64. tests/devices holds this list to what the methods do.
+NEED_FLOAT64 = {
+    *("aop", "cf_ogd", "gpm", "kf_ogd", "ogd", "owm", "pca_ogd", "rls"),  # their linear algebra
+    *("agem", "er", "mir"),  # their reservoir's draws
+}
+
+_cuda_broke = threading.Event()
 
 
-def resolve_device(name: str) -> torch.device:
+def device_of(settings: Settings) -> torch.device:
+    method = settings.method["name"]
+    in_float64 = f"method={method}" if method in NEED_FLOAT64 else None
+    if settings.higher_order_directions:
+        in_float64 = "higher_order_directions"
+    # What a user's code needs is unknown, so it goes to MPS only when asked to.
+    is_ours = not any(key.startswith(("method", "model")) for key in settings.fingerprints)
+    device = resolve_device(settings.device, auto_takes_mps=is_ours and not in_float64)
+    if device.type == "mps" and in_float64:
+        raise UserError(f"{in_float64} computes in float64, which MPS lacks. Use device=auto.")
+    if settings.execution == "cuda_graph" and device.type != "cuda":
+        raise UserError("execution=cuda_graph needs a CUDA device. Use execution=auto.")
+    return device
+
+
+def resolve_device(name: str, auto_takes_mps: bool = False) -> torch.device:
+    if name == "cpu":
+        return torch.device("cpu")
+    gpus = [f"cuda:{index}" for index in usable_gpus()]
+    mps = ["mps"] if torch.backends.mps.is_available() else []
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
-    exact = "cuda:0" if name == "cuda" else name
-    if exact not in present:
-        raise UserError(f"device={name} is not on this machine. It has auto, {', '.join(present)}.")
-    return torch.device(exact)
+        name = [*gpus, *(mps if auto_takes_mps else []), "cpu"][0]
+    elif name == "cuda" and gpus:
+        name = gpus[0]
+    if name not in (usable := ["cpu", *gpus, *mps]):
+        raise UserError(f"device={name} is not on this machine. It has auto, {', '.join(usable)}.")
+    if name == "mps":
+        _say_once("Apple's MPS is untested, and may be slower than device=cpu on small networks.")
+    return torch.device(name)
+
+
+def usable_gpus() -> list[int]:
+    """Those for which the installed torch has kernels. Asking takes none of their memory."""
+    usable = []
+    for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
+        capability, builds = torch.cuda.get_device_capability(index), torch.cuda.get_arch_list()
+        if torch.version.hip or any(_runs_on(capability, build) for build in builds):
+            usable.append(index)
+        else:
+            _say_once(
+                f"cuda:{index} ({torch.cuda.get_device_name(index)}) is left out: it is "
+                f"sm_{capability[0]}{capability[1]}, and this torch has kernels for "
+                f"{', '.join(builds)}. pytorch.org has other builds."
+            )
+    return usable
+
+
+def _runs_on(capability: tuple[int, int], build: str) -> bool:
+    """Machine code (sm_) serves later GPUs of its generation, and PTX (compute_) all later ones."""
+    kind, number, suffix = re.split(r"_(\d+)", build)
+    oldest = divmod(int(number), 10)
+    if suffix == "a":  # built for one architecture alone
+        return capability == oldest
+    spans_generations = kind == "compute" and not suffix
+    return capability >= oldest and (spans_generations or capability[0] == oldest[0])
+
+
+@cache
+def _say_once(message: str) -> None:
+    log.warning(message)
+
+
+def device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+
+
+@contextmanager
+def computing_on(device: torch.device) -> Iterator[None]:
+    if device.type != "cuda":
+        yield
+        return
+    with torch.cuda.device(device), exact_and_repeatable():
+        try:
+            yield
+        except Exception:
+            try:
+                torch.cuda.synchronize(device)
+            except RuntimeError:
+                _cuda_broke.set()
+            raise
+
+
+@contextmanager
+def exact_and_repeatable() -> Iterator[None]:
+    """By default, CUDA's convolutions round to TF32, and some kernels sum in no fixed order.
+
+    An operation that has no deterministic kernel runs all the same, with torch's warning.
+    """
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS's condition for it
+    cudnn, mode = torch.backends.cudnn, torch.get_deterministic_debug_mode()
+    wanted = [
+        (torch.backends.cuda.matmul, "allow_tf32", False),
+        (cudnn, "allow_tf32", False),
+        (cudnn, "benchmark", False),
+        (cudnn, "deterministic", True),
+        (torch.utils.deterministic, "fill_uninitialized_memory", False),
+    ]
+    found = [(owner, name, getattr(owner, name)) for owner, name, _ in wanted]
+    try:
+        for each in wanted:
+            setattr(*each)
+        torch.set_deterministic_debug_mode(mode or "warn")
+        yield
+    finally:
+        for each in found:
+            setattr(*each)
+        torch.set_deterministic_debug_mode(mode)
+
+
+def cuda_is_broken() -> bool:
+    """After a device-side assert, CUDA refuses everything until the process ends."""
+    return _cuda_broke.is_set()

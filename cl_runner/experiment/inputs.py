@@ -24,8 +24,8 @@ from cl_runner.data.text_format import load_tokenizer
 from cl_runner.errors import UserError
 from cl_runner.experiment.parts import construct
 from cl_runner.experiment.settings import Settings
+from cl_runner.projection.capacity import capacity, host_capacity
 from cl_runner.scenarios import DomainIncremental, Scenario, Source, TaskIncremental
-from cl_runner.training.budget import capacity
 
 # Of the memory, for images as float32. Preparing a task makes copies, and training needs the rest.
 HELD_SHARE = 0.25
@@ -46,7 +46,7 @@ def dataset_of(settings: Settings, device: torch.device) -> Dataset:
     method = pkgutil.resolve_name(settings.method["_target_"])
     obstacle, most_bytes = method.refuses.get("dataset.stream"), math.inf
     if section["name"] == "folder" or section.get("_target_"):
-        most_bytes = capacity(torch.device("cpu"))
+        most_bytes = host_capacity()
         if method.__module__.startswith("cl_runner.") and not obstacle:
             most_bytes = HELD_SHARE * min(most_bytes, capacity(device))
         else:  # held for as long as they fit twice as bytes

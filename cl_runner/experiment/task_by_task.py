@@ -13,6 +13,7 @@ from cl_runner import runs
 from cl_runner.errors import Diverged
 from cl_runner.experiment import provenance
 from cl_runner.experiment.building import build
+from cl_runner.experiment.devices import device_name
 from cl_runner.experiment.fingerprints import require_planned_code
 from cl_runner.experiment.higher_order import measure_higher_order
 from cl_runner.experiment.inputs import dataset_of
@@ -21,9 +22,9 @@ from cl_runner.experiment.settings import Settings
 from cl_runner.experiment.tracking import Tracking
 from cl_runner.methods.base import SURROUNDINGS, Method
 from cl_runner.models.parts import has_plain_state, inference_batches, past_stem, stem_of
+from cl_runner.projection.capacity import capacity
 from cl_runner.runs import RunFolder, metrics
 from cl_runner.scenarios import Scenario, Task
-from cl_runner.training import budget
 from cl_runner.training.checkpoints import Checkpoints, save_tensors
 from cl_runner.training.object_graph import Capture, reinstate
 from cl_runner.training.state import Unrestorable
@@ -87,7 +88,7 @@ class Experiment:
         self.folder.remove_checkpoint()
 
     def _start(self, may_resume: bool = True) -> None:
-        limit = budget.capacity(self.device)
+        limit = capacity(self.device)
         self.scenario, self.method = build(self.settings, self.device, limit, self._show_progress)
         self.loop = self.method.setup.loop
         self.matrix: list[list[float]] = []
@@ -147,7 +148,6 @@ class Experiment:
         settings, matrix, done = self.settings, self.matrix, outcome["status"] == "done"
         dataset, seconds = dataset_of(settings, self.device), self.loop.stopwatch.read()
         seconds = {"total": sum(seconds.values()), **seconds}
-        is_cuda = self.device.type == "cuda"
         return outcome | {
             "method": settings.method["name"],
             "seed": settings.seed,
@@ -171,7 +171,7 @@ class Experiment:
             },
             "versions": provenance.versions(),
             "commit": provenance.commit(),
-            "device": torch.cuda.get_device_name(self.device) if is_cuda else "cpu",
+            "device": device_name(self.device),
             "threads": torch.get_num_threads(),
         }
 

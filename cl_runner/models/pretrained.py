@@ -155,8 +155,9 @@ class Transformer(Pretrained):
             if not pretrained:
                 encoder, missing = kind.from_config(config, dtype=torch.float32), []
             else:
+                # Where `kernels` is installed, a GPU would else run code fetched from the Hub.
                 encoder, report = kind.from_pretrained(
-                    name, dtype=torch.float32, output_loading_info=True
+                    name, dtype=torch.float32, output_loading_info=True, use_kernels=False
                 )
                 missing = sorted(key for key in report["missing_keys"] if "pooler" not in key)
             if missing:

@@ -1,19 +1,46 @@
 """How much a device can hold."""
 
 import math
+from contextlib import suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 import psutil
 import torch
 
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+# Set where parts are built here only to be checked for another machine.
+assumed_capacity: ContextVar[float | None] = ContextVar("assumed_capacity", default=None)
 
 
 def capacity(device: torch.device) -> float:
+    if assumed := assumed_capacity.get():
+        return assumed
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
-    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
-    return min(psutil.virtual_memory().total, int(limit) if limit.isdigit() else math.inf)
+    if device.type == "mps":
+        return torch.mps.recommended_max_memory()
+    return host_capacity()
+
+
+def host_capacity() -> float:
+    return min(psutil.virtual_memory().total, cgroup_limit())
+
+
+def cgroup_limit(root: Path = Path("/")) -> float:
+    """The least of the limits on this process's group and those above it, as of a Slurm job."""
+    membership, groups = root / "proc/self/cgroup", root / "sys/fs/cgroup"
+    limits = [math.inf]
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controllers, name = line.split(":", 2)
+        if controllers not in ("", "memory"):  # version 2, and version 1
+            continue
+        group = Path(name.lstrip("/"))
+        file = "memory.limit_in_bytes" if controllers else "memory.max"
+        for each in (group, *group.parents):
+            # A group may have no such file, lie outside a container's view, or say "max".
+            with suppress(OSError, ValueError):
+                limits.append(int((groups / controllers / each / file).read_text()))
+    return min(limits)
 
 
 def show_bytes(size: float) -> str:

@@ -10,10 +10,12 @@ import torch
 
 from cl_runner.config.planning import Job
 from cl_runner.experiment.building import build
+from cl_runner.experiment.inputs import dataset_of
 from cl_runner.experiment.rehearsal import estimate_seconds
 from cl_runner.runs import setting_id
 
-PROCESS_BYTES = 600_000_000  # Python, torch and a data set of MNIST's or CIFAR's size
+PROCESS_BYTES = 500_000_000  # Python and torch, or on a GPU their context
+CUDA_HOST_BYTES = 2**31  # what CUDA's libraries take of the host's memory
 SECONDS_OF_TIMING = 20
 
 
@@ -45,7 +47,9 @@ def rehearse(
     for setting, job in by_data if timed else settings.items():
         scenario, method = build(job.settings, device, memory_limit)
         alike = times[job.config["method"]["name"], job.config["dataset"]["name"]]
-        size, seconds = PROCESS_BYTES + method.setup.budget.reserved, fmean(alike or [0])
+        # Twice the training inputs, for the test set and the reading. A stream holds none.
+        data = 2 * getattr(dataset_of(job.settings, device).train.x, "nbytes", 0)
+        size, seconds = PROCESS_BYTES + data + method.setup.budget.reserved, fmean(alike or [0])
         if is_timed := timed and (not alike or time.monotonic() < deadline):
             seconds = estimate_seconds(scenario, method, job.settings.higher_order_directions)
             alike.append(seconds)

@@ -1,7 +1,6 @@
 """Running a plan through a Hydra launcher or sweeper, until every job has an outcome."""
 
 import logging
-import math
 import shutil
 import sys
 import uuid
@@ -12,11 +11,12 @@ from datetime import datetime
 from os import getpid
 from pathlib import Path
 
-import joblib
 import torch
 from hydra.core.plugins import Plugins
+from hydra.core.singleton import Singleton
 from hydra.core.utils import JobReturn
 from hydra.errors import InstantiationException
+from hydra.plugins.launcher import Launcher
 from hydra.types import RunMode
 from omegaconf import DictConfig, read_write
 
@@ -26,7 +26,7 @@ from cl_runner.config.composing import Composer
 from cl_runner.config.overrides import is_for_hydra, parse, unswept, with_quoted_path
 from cl_runner.config.planning import Job, Plan, plan_jobs
 from cl_runner.errors import RunsFailed, UserError
-from cl_runner.experiment.devices import resolve_device
+from cl_runner.sweep import slurm
 from cl_runner.sweep.context import (
     TICKET,
     Callbacks,
@@ -35,9 +35,11 @@ from cl_runner.sweep.context import (
     job_config,
     with_hydra,
 )
-from cl_runner.sweep.estimates import Estimate, measured_seconds, rehearse
+from cl_runner.sweep.estimates import Estimate, measured_seconds
+from cl_runner.sweep.login_node import extract_on_nodes, lacking_features, rehearse_for_nodes
+from cl_runner.sweep.processes import end_idle_workers
+from cl_runner.sweep.sharing import Survey, gpus_for, share_machine, survey
 from cl_runner.sweep.worker import Board, Worker
-from cl_runner.training import budget
 
 log = logging.getLogger("cl_runner")
 
@@ -95,11 +97,16 @@ def _run_plan(composer: Composer, plan: Plan) -> Outcome:
     jobs, is_dry = plan.jobs, plan.jobs[0].config["dry_run"]
     master = job_config(jobs[0], plan.hydra)
     to_do = [job for job in jobs if not job.folder.status()]
-    # A cluster's nodes have other devices and memory than this machine. Their jobs check those.
-    devices = [_device(job) if _is_local(master) else torch.device("cpu") for job in to_do]
-    device = devices[0] if devices else torch.device("cpu")
-    limit = budget.capacity(device) if _is_local(master) else math.inf
-    estimates = rehearse(to_do, device, limit, timed=is_dry)
+    launcher = master.hydra.launcher
+    if _is_local(master):
+        found = survey(to_do, launcher, timed=is_dry)
+    else:
+        if slurm.is_slurm(launcher) and not is_dry and (lacking := lacking_features(to_do)):
+            log.info("A job extracts the features first.")
+            with _opened_board(master) as board:
+                extract_on_nodes(lacking, _at(board, master).hydra.launcher, composer.import_paths)
+        found = Survey(rehearse_for_nodes(to_do, launcher, timed=is_dry), {})
+    estimates = found.estimates
     if is_dry:
         for setting, seconds in measured_seconds([j for j in jobs if j.folder.status()]).items():
             if setting in estimates:
@@ -114,12 +121,16 @@ def _run_plan(composer: Composer, plan: Plan) -> Outcome:
     seen = {"config": master, "config_name": master.hydra.job.config_name}
     (callbacks.on_multirun_start if is_multirun else callbacks.on_run_start)(**seen)
     if to_do:
-        threads = _share_machine(master, to_do, estimates, device, limit)
+        threads, gpus = share_machine(launcher, len(to_do), found)
         with _opened_board(master) as board:
-            worker = Worker(
-                board, len(to_do), composer.import_paths, threads, getpid(), _is_local(master)
-            )
-            returns = _launch_all(master, callbacks, worker, to_do)
+            for number, job in enumerate(to_do):
+                board.post(str(number), job)
+            paths, is_local = composer.import_paths, _is_local(master)
+            worker = Worker(board, len(to_do), paths, threads, getpid(), is_local, gpus)
+            if slurm.is_slurm(launcher):
+                returns = _launch_on_slurm(_at(board, master), callbacks, worker, estimates)
+            else:
+                returns = _launch_all(_at(board, master), callbacks, worker)
             stages = {job.folder: board.stage(str(number)) for number, job in enumerate(to_do)}
     if is_multirun:
         callbacks.on_multirun_end(**seen)
@@ -138,19 +149,25 @@ def _run_sweeper(composer: Composer, words: Sequence[str]) -> Outcome:
         log.warning("The sweeper gets no scores, as they are on test data. Add tune=true.")
     config["output_dir"] = str(Path(config["output_dir"]).expanduser().absolute())
     master = with_hydra(config, composer.compose(point).hydra)
-    callbacks = Callbacks(master)
+    launcher, callbacks = master.hydra.launcher, Callbacks(master)
+    if slurm.is_slurm(launcher) and launcher.mem_gb == slurm.AS_NEEDED:
+        with read_write(launcher):
+            launcher.mem_gb = slurm.GB_WITHOUT_ESTIMATE if slurm.sets_memory(launcher) else None
     seen = {"config": master, "config_name": master.hydra.job.config_name}
     callbacks.on_multirun_start(**seen)
     with _opened_board(master) as board:
-        worker = Worker(board, None, composer.import_paths, None, getpid(), _is_local(master), True)
+        paths, gpus = composer.import_paths, gpus_for(launcher, config["device"])
+        worker = Worker(board, None, paths, None, getpid(), _is_local(master), gpus, True)
         proposed = ProposedJobs(board, composer, list(filter(is_for_hydra, words)))
         sweeper = Plugins.instance().instantiate_sweeper(
             hydra_context=callbacks.context(proposed), task_function=worker, config=master
         )
         try:
             sweeper.sweep([with_quoted_path(word) for word in words if not is_for_hydra(word)])
-        except Exception:  # a failed job gives no score, and is then the cause to show
-            _launched(board).raise_failures()
+        except Exception as error:  # a failed job gives no score, and is then the cause to show
+            (outcome := _launched(board)).raise_failures()
+            if outcome.jobs and not config["tune"]:
+                raise UserError(f"The sweeper had no scores ({error}). Add tune=true.") from error
             raise
         outcome = _launched(board)
     callbacks.on_multirun_end(**seen)
@@ -189,71 +206,70 @@ def _opened_board(master: DictConfig) -> Iterator[Board]:
         shutil.rmtree(board.path, ignore_errors=True)  # else it holds the cluster's logs
 
 
-def _device(job: Job) -> torch.device:
-    device = resolve_device(job.config["device"])
-    if job.config["execution"] == "cuda_graph" and device.type != "cuda":
-        raise UserError("execution=cuda_graph needs a CUDA device. Use execution=auto.")
-    return device
+def _at(board: Board, master: DictConfig) -> DictConfig:
+    """The config for a launcher, with the board as the place for a cluster's own logs."""
+    config = master.copy()
+    with read_write(config.hydra):
+        config.hydra.sweep.dir = str(board.path)
+    return config
 
 
-def _share_machine(
-    master: DictConfig,
-    jobs: Sequence[Job],
-    estimates: dict[str, Estimate],
-    device: torch.device,
-    limit: float,
-) -> int | None:
-    """Fix how many jobs run at once under joblib, and give the threads of each."""
-    launcher = master.hydra.launcher
-    if "n_jobs" not in launcher:
-        return launcher.get("cpus_per_task")
-    if launcher.n_jobs == 0:
-        raise UserError("hydra.launcher.n_jobs must be 1 or more, or -1 for one a core.")
-    gpus = torch.cuda.device_count() if jobs[0].config["device"] in ("auto", "cuda") else 1
-    devices = gpus if device.type == "cuda" else 1
-    wanted = min(joblib.effective_n_jobs(launcher.n_jobs), len(jobs))
-    largest = max(estimate.memory for estimate in estimates.values())
-    launcher.n_jobs = min(wanted, devices * max(int(limit // largest), 1))
-    if launcher.n_jobs < wanted:
-        size = budget.show_bytes(largest)
-        log.info("Running %d jobs at once, as one needs up to %s.", launcher.n_jobs, size)
-    return max(joblib.cpu_count() // launcher.n_jobs, 1)
+def _launcher(config: DictConfig, callbacks: Callbacks, worker: Worker) -> Launcher:
+    context = callbacks.context(PostedJobs(worker.board))
+    return Plugins.instance().instantiate_launcher(context, worker, config)
 
 
-def _launch_all(
-    master: DictConfig, callbacks: Callbacks, worker: Worker, jobs: Sequence[Job]
-) -> list[JobReturn]:
+def _launch_all(config: DictConfig, callbacks: Callbacks, worker: Worker) -> list[JobReturn]:
     board, returns = worker.board, list[JobReturn]()
-    for number, job in enumerate(jobs):
-        board.post(str(number), job)
-    launcher_config = master.copy()
-    with read_write(launcher_config.hydra):
-        launcher_config.hydra.sweep.dir = str(board.path)  # where a cluster's own logs go
-
-    def at(stage: str) -> list[str]:
-        return [ticket for ticket in board.tickets() if board.stage(ticket)[0] == stage]
 
     def launch(tickets: Sequence[str], worker: Worker) -> str:
         """The launcher's complaint, if it has one."""
-        context = callbacks.context(PostedJobs(board))
-        launcher = Plugins.instance().instantiate_launcher(context, worker, launcher_config)
+        launcher = _launcher(config, callbacks, worker)
         try:
             returns.extend(launcher.launch([[TICKET + each] for each in tickets], int(tickets[0])))
-        except Exception as error:  # a worker died, or the cluster refused the jobs
+        except Exception as error:  # a worker died
             return " ".join(f"{type(error).__name__}: {error}".split())[:300]
         return ""
 
     # One worker's death, as for lack of memory, takes joblib's other jobs with it.
-    while waiting := at("waiting"):
+    while waiting := board.at("waiting"):
         complaint = launch(waiting, worker)
-        if at("waiting") == waiting:
+        if board.at("waiting") == waiting:
             raise UserError(f"The launcher started no job. {complaint}")
     # Each job that was cut off gets a try alone, so that only the one at fault fails.
-    for ticket in at("running"):
+    for ticket in board.at("running"):
         complaint = launch([ticket], worker)
         if board.stage(ticket)[0] == "running":
             board.mark(ticket, "failed", f"Its process died twice. {complaint}")
-    for ticket in at("busy"):
-        log.info("Waiting for another process, which is running %s.", jobs[int(ticket)].label)
+    for ticket in board.at("busy"):
+        log.info("Waiting for another process, which is running %s.", board.job(ticket).label)
         launch([ticket], replace(worker, waits_for_lock=True))
+    if worker.gpus:
+        end_idle_workers()
     return returns
+
+
+def _launch_on_slurm(
+    config: DictConfig, callbacks: Callbacks, worker: Worker, estimates: dict[str, Estimate]
+) -> list[JobReturn]:
+    board, settings = worker.board, config.hydra.launcher
+    queue = slurm.Queue(settings, lambda each: board.stage(each)[0] not in ("waiting", "running"))
+
+    def launch(tickets: Sequence[str], worker: Worker) -> None:
+        launcher, calls, gb = _launcher(config, callbacks, worker), {}, {}
+        for ticket in tickets:
+            # As Hydra's own `launch` has submitit call it.
+            arguments = [TICKET + ticket], "hydra.sweep.dir", int(ticket), "", Singleton.get_state()
+            estimate = estimates[runs.setting_id(board.job(ticket).config)]
+            calls[ticket], gb[ticket] = (
+                (launcher, *arguments),
+                slurm.gb_for(settings, estimate.memory),
+            )
+        for ticket, cause in queue.run(calls, gb).items():
+            board.mark(ticket, "failed", cause)
+
+    launch(board.tickets(), worker)
+    if busy := board.at("busy"):
+        log.info("Waiting for another process, which is running %d of the runs.", len(busy))
+        launch(busy, replace(worker, waits_for_lock=True))
+    return queue.results()

@@ -4,10 +4,10 @@ from collections import Counter
 
 from cl_runner import runs
 from cl_runner.config.planning import Job
+from cl_runner.projection.capacity import show_bytes
 from cl_runner.sweep.estimates import Estimate, show_seconds
 from cl_runner.sweep.launching import Outcome
 from cl_runner.sweep.worker import describe
-from cl_runner.training.budget import show_bytes
 
 
 def print_costs(jobs: list[Job], costs: dict[runs.RunFolder, Estimate]) -> None:

@@ -5,16 +5,14 @@ import logging
 import os
 import sys
 import threading
-import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
-from itertools import count
 from pathlib import Path
 from typing import Literal
 
 import torch
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 from tqdm import tqdm
@@ -23,9 +21,10 @@ from cl_runner import runs
 from cl_runner.config.isolation import importable, logging_through
 from cl_runner.config.planning import Job
 from cl_runner.errors import UserError
-from cl_runner.experiment.devices import resolve_device
+from cl_runner.experiment.devices import computing_on, cuda_is_broken, device_of
 from cl_runner.experiment.task_by_task import Experiment
 from cl_runner.sweep.estimates import show_seconds
+from cl_runner.sweep.processes import die_with_parent, in_fresh_process, slot_in
 
 log = logging.getLogger("cl_runner")
 
@@ -61,6 +60,9 @@ class Board:
         stage, _, message = text.partition(" ")
         return stage or "running", message
 
+    def at(self, stage: Stage) -> list[str]:
+        return [ticket for ticket in self.tickets() if self.stage(ticket)[0] == stage]
+
     def close(self) -> None:
         """Tell every worker to stop."""
         (self.path / "open").unlink(missing_ok=True)
@@ -81,6 +83,7 @@ class Worker:
     threads: int | None  # None leaves the choice to torch
     sweep_process: int
     is_local: bool  # on the sweep's machine, rather than in a cluster's queue
+    gpus: Sequence[int] = ()  # of the workers that run side by side
     waits_for_lock: bool = False
 
     def __call__(self, _: DictConfig) -> float | None:
@@ -98,8 +101,11 @@ class Worker:
             with job.folder.lock().acquire(blocking=self.waits_for_lock), self._watching():
                 stage: Stage = "skipped" if job.folder.status() else "done"
                 if stage == "done":
-                    with importable(self.import_paths), _logging_to(job.folder.path / runs.LOG):
-                        self._run(job)
+                    gpu = self._gpu()
+                    if cuda_is_broken():
+                        in_fresh_process(self._run, job, gpu)
+                    else:
+                        self._run(job, gpu)
             self.board.mark(ticket, stage)
             outcome = describe(job)
         except Timeout:
@@ -119,33 +125,26 @@ class Worker:
             return job.folder.read_result()["average_accuracy"] or 0.0  # 0 if it diverged
         return None
 
-    def _run(self, job: Job) -> None:
+    def _gpu(self) -> int | None:
+        return self.gpus[slot_in(self.board.path)[0] % len(self.gpus)] if self.gpus else None
+
+    def _run(self, job: Job, gpu: int | None) -> None:
         settings = job.settings
         if threads := settings.threads or self.threads:
             torch.set_num_threads(threads)
         # Arithmetic on the tiny gradients of a converged network is otherwise many times slower.
         torch.set_flush_denormal(True)
-        with self._device(settings.device) as device:
-            show_progress = os.getpid() == self.sweep_process
+        with importable(self.import_paths), _logging_to(job.folder.path / runs.LOG):
+            device, show_progress = device_of(settings), os.getpid() == self.sweep_process
+            if device.type == "cuda" and gpu is not None:
+                device = torch.device("cuda", gpu)
             try:
-                Experiment(settings, job.folder, device, show_progress).run(job.overrides)
+                with computing_on(device):
+                    Experiment(settings, job.folder, device, show_progress).run(job.overrides)
             except SystemExit as request:
                 if not self.is_local:
                     raise  # this is how submitit leaves a job that it has requeued
                 raise RuntimeError(f"the job called sys.exit({request.code})") from request
-
-    @contextmanager
-    def _device(self, name: str) -> Iterator[torch.device]:
-        """Jobs that run at once hold the lowest free slots, and slots go round the GPUs."""
-        device = resolve_device(name)
-        if device.type != "cuda":
-            yield device
-            return
-        with first_free_slot(self.board.path) as slot:
-            if self.is_local and ":" not in name:
-                device = torch.device("cuda", slot % torch.cuda.device_count())
-            with torch.cuda.device(device):
-                yield device
 
     @contextmanager
     def _watching(self) -> Iterator[None]:
@@ -160,36 +159,11 @@ class Worker:
         if os.getpid() != self.sweep_process:
             threading.Thread(target=watch, daemon=True).start()
             if self.is_local:
-                _die_with_parent(self.sweep_process)
+                die_with_parent(self.sweep_process)
         try:
             yield
         finally:
             finished.set()
-
-
-def _die_with_parent(parent: int) -> None:
-    """An idle worker waits for jobs for minutes, so this watch outlives the job."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(130)
-
-    if not any(thread.name == "parent watch" for thread in threading.enumerate()):
-        threading.Thread(target=watch, name="parent watch", daemon=True).start()
-
-
-@contextmanager
-def first_free_slot(folder: Path) -> Iterator[int]:
-    for slot in count():
-        lock = FileLock(folder / f"slot-{slot}.lock")
-        with suppress(Timeout):
-            lock.acquire(blocking=False)
-            break
-    try:
-        yield slot
-    finally:
-        lock.release()
 
 
 @contextmanager

@@ -1,25 +1,9 @@
 """Refusing at once what cannot fit in the device's memory."""
 
 import math
-from pathlib import Path
-
-import psutil
-import torch
 
 from cl_runner.errors import UserError
-
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
-
-
-def capacity(device: torch.device) -> float:
-    if device.type == "cuda":
-        return torch.cuda.get_device_properties(device).total_memory
-    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
-    return min(psutil.virtual_memory().total, int(limit) if limit.isdigit() else math.inf)
-
-
-def show_bytes(size: float) -> str:
-    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
+from cl_runner.projection.capacity import show_bytes
 
 
 class Budget:

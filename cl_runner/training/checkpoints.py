@@ -138,7 +138,7 @@ class Checkpoints:
         if not _is_intact(path):
             log.warning("Starting again, as %s is damaged.", path.name)
             return None
-        gpus = {f"cuda:{index}": str(self._device) for index in range(64)}
+        gpus = dict.fromkeys(["mps", "mps:0", *map("cuda:{}".format, range(64))], str(self._device))
         try:
             saved = torch.load(path, map_location=gpus, weights_only=True)
         except pickle.UnpicklingError as error:

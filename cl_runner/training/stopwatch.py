@@ -28,8 +28,8 @@ class Stopwatch:
             self._phases.pop()
 
     def read(self) -> dict[str, float]:
-        if self._device.type == "cuda":
-            torch.cuda.synchronize(self._device)
+        if self._device.type != "cpu":
+            torch.accelerator.synchronize(self._device)
         now = time.perf_counter()
         self.spent[self._phases[-1]] += now - self._since
         self._since = now

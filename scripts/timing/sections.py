@@ -12,7 +12,7 @@ import torch
 
 from cl_runner import runs
 from cl_runner.data.loading import SAMPLE_FILE
-from cl_runner.training.budget import show_bytes
+from cl_runner.projection.capacity import show_bytes
 from scripts.timing import guarded, others, ours
 
 Table = Iterator[Sequence[str]]

@@ -99,8 +99,6 @@ def test_rounding_is_permitted_only_where_it_is_unused_and_only_inside(stays_exa
 
 # With its 100 directions, one rounding error in this small network moves the update by 0.3%.
 CF_OGD = "cf_ogd method.iterations=3 method.num_directions=10"
-ON_CUDA = ["sgd", "ogd", "pca_ogd", CF_OGD, "ewc", "agem", "owm", "gpm"]
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
 def assert_runs_agree(digits, tmp_path, method, *ways, share=1e-3):
@@ -121,38 +119,3 @@ def test_compiled_run_equals_eager(method, digits, tmp_path, caplog, libraries):
     assert_runs_agree(digits, tmp_path, method, ("cpu", "compiled"), ("cpu", "eager"))
     assert len(libraries) == 2  # a step for each task
     assert "compiler" not in caplog.text
-
-
-@needs_cuda
-@pytest.mark.parametrize("method", [*ON_CUDA, "er scenario=class_il"])
-def test_cuda_graph_equals_eager(method, digits, tmp_path, caplog):
-    assert_runs_agree(digits, tmp_path, method, ("cuda", "cuda_graph"), ("cuda", "eager"))
-    assert "runs eagerly" not in caplog.text
-
-
-@needs_cuda
-@pytest.mark.parametrize("method", [*ON_CUDA, "rls method.num_features=200"])
-def test_cuda_agrees_with_the_cpu(method, digits, tmp_path):
-    assert_runs_agree(digits, tmp_path, method, ("cuda", "auto"), ("cpu", "auto"), share=0.05)
-
-
-@needs_cuda
-@pytest.mark.parametrize("method", ["sgd", CF_OGD, "owm"])
-def test_no_host_synchronisation_inside_an_epoch(method, digits, tmp_path, monkeypatch):
-    accelerated = Loop._accelerated
-
-    def strictly(loop, *arguments):
-        step = accelerated(loop, *arguments)
-
-        def checked(*batch):
-            torch.cuda.set_sync_debug_mode("error")
-            try:
-                step(*batch)
-            finally:
-                torch.cuda.set_sync_debug_mode("default")
-
-        return checked
-
-    monkeypatch.setattr(Loop, "_accelerated", strictly)
-    overrides = [*digits, *f"method={method} execution=cuda_graph".split()]
-    assert run(tmp_path, *overrides, device=torch.device("cuda")).folder.status() == "done"

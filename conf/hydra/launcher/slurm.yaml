@@ -1,4 +1,4 @@
-# One Slurm job array; needs the extra `slurm`. A job that is pre-empted or reaches its time limit
+# Slurm job arrays; needs the extra `slurm`. A job that is pre-empted or reaches its time limit
 # is requeued, and goes on from its checkpoint.
 defaults:
   - submitit_slurm
@@ -10,5 +10,5 @@ max_num_timeout: 50 # requeues of one job
 signal_delay_s: 30
 array_parallelism: 64
 cpus_per_task: 2
-mem_gb: 8
+mem_gb: -1 # what the runs need, by their estimates
 gpus_per_node: null
