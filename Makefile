@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 REVISIONS := cl_runner/experiment/revisions.json
 
-.PHONY: install run test test-slow lint revisions bench
+.PHONY: install run test test-slow test-slurm gpu-check lint revisions bench
 
 install: $(INSTALLED)
 
@@ -22,6 +22,12 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED)
 	$(PYTEST) -m slow
+
+test-slurm: $(INSTALLED)
+	scripts/with_slurm.sh $(BIN)/python -m pytest tests/sweep/real_slurm.py
+
+gpu-check: $(INSTALLED)
+	$(BIN)/python scripts/gpu_check.py
 
 # After a change to a built-in file: keep its stored runs, if the golden runs show no difference.
 revisions: $(INSTALLED)
