@@ -3,6 +3,7 @@
 import codecs
 import copy
 import difflib
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -153,16 +154,19 @@ class Composer:
             raise UserError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
 
     def _resolve(self, config: Config, composition: Composition) -> Config:
-        root = OmegaConf.create(config)
+        # OmegaConf takes longer than all the rest of planning, so it gets only what it needs.
+        open_keys = [key for key in config if re.search(r"\$\{|\?\?\?", repr(config[key]))]
+        refers = composition.moves_runs or re.search(r"\$\{(?!oc\.env:)", repr(config))
+        root = OmegaConf.create(config if refers else {key: config[key] for key in open_keys})
         OmegaConf.set_cache(root, self._resolved)
         if composition.moves_runs or "${hydra" in repr(config):  # rare, and slow to copy
             root.hydra = composition.hydra
             HydraConfig.instance().set_config(root)
-        resolved: Any = {
+        resolved = config | {
             key: OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
             if OmegaConf.is_config(value := root[key])
             else value
-            for key in config
+            for key in open_keys
         }
         if composition.moves_runs:
             resolved["output_dir"] = root.hydra.sweep.dir

@@ -119,7 +119,7 @@ def _new_model(
 ) -> nn.Module:
     model = construct(settings.model, sizes.input_shape, sizes.num_outputs)
     if normalization and hasattr(model, "undo_normalization"):
-        model.undo_normalization(normalization.mean, normalization.std)
+        model.undo_normalization(normalization)
     if settings.train["freeze_head"]:
         head_of(model).requires_grad_(False)
     if not any(parameter.requires_grad for parameter in model.parameters()):

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from cl_runner.basics.ranges import Count
 from cl_runner.data.digests import array_digest, file_digest, text_digest
+from cl_runner.data.normalization import Normalization
 from cl_runner.errors import UserError
 from cl_runner.models.convolutional import fastest_safe_layout, image_shape
 
@@ -64,6 +65,7 @@ class Pretrained(nn.Module, ABC):
 class Timm(Pretrained):
     scale: Tensor
     shift: Tensor
+    linear_range: Tensor
 
     def __init__(
         self,
@@ -89,14 +91,18 @@ class Timm(Pretrained):
         self.own_statistics = encoder.pretrained_cfg["mean"], encoder.pretrained_cfg["std"]
         self.register_buffer("scale", torch.ones(3, 1, 1))
         self.register_buffer("shift", torch.zeros(3, 1, 1))
+        self.register_buffer("linear_range", torch.tensor(torch.inf))
 
-    def undo_normalization(self, mean: Tensor, std: Tensor) -> None:
+    def undo_normalization(self, data: Normalization) -> None:
         """The encoder gets pixels normalised as in its own training, however the data's are."""
         own_mean, own_std = self.scale.new_tensor(self.own_statistics).view(2, -1, 1, 1)
-        self.scale.copy_(std.to(own_std) / own_std)
-        self.shift.copy_((mean.to(own_std) - own_mean) / own_std)
+        self.scale.copy_(data.std.to(own_std) / own_std)
+        self.shift.copy_((data.mean.to(own_std) - own_mean) / own_std)
+        self.linear_range.fill_(data.linear_range or torch.inf)
 
     def forward(self, x: Tensor) -> Tensor:
+        inside = x.clamp(-self.linear_range, self.linear_range)
+        x = inside + (x - inside).abs().expm1().copysign(x)
         x = torch.addcmul(self.shift, x, self.scale)  # which also turns grey into colour
         if list(x.shape[2:]) != self.sides:
             x = F.interpolate(x, self.sides, mode="bicubic", antialias=True)

@@ -16,7 +16,7 @@ import yaml
 from filelock import BaseFileLock, FileLock
 
 from cl_runner.basics.files import replacing
-from cl_runner.runs.identity import run_id
+from cl_runner.runs.identity import id_of
 
 FORMAT_VERSION = 1
 
@@ -51,9 +51,9 @@ class RunFolder:
             result = self.read_result()
             if result.get("format_version") in range(FORMAT_VERSION + 1, 1000):
                 return str(result["status"])  # not ours to judge, or to overwrite
-            read_run(self.path)
+            settings = read_run(self.path).settings
             is_named = re.fullmatch("[0-9a-f]{16}", self.path.name)
-            if is_named and run_id(self.read_config()) != self.path.name:
+            if is_named and id_of(settings) != self.path.name:
                 return None
             # These may have been deleted for their space.
             for file in (self.path / WEIGHTS, self.path / PREDICTOR):

@@ -88,12 +88,12 @@ def tells_version(key: str) -> bool:
 
 
 def run_id(config: Mapping[str, Any]) -> str:
-    return _digest(deciding_settings(config))
+    return id_of(deciding_settings(config))
 
 
 def setting_id(config: Mapping[str, Any]) -> str:
     """Equal for runs that differ in nothing but the seed."""
-    return _digest(deciding_settings({**config, "seed": None}))
+    return id_of(deciding_settings({**config, "seed": None}))
 
 
 def _measures_statistics(dataset: Mapping[str, Any]) -> bool:
@@ -101,5 +101,6 @@ def _measures_statistics(dataset: Mapping[str, Any]) -> bool:
     return dataset.get("normalize", True) and not are_given
 
 
-def _digest(settings: Mapping[str, Any]) -> str:
+def id_of(settings: Mapping[str, Any]) -> str:
+    """Of what `deciding_settings` gives."""
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]

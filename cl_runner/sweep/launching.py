@@ -73,7 +73,7 @@ def run_sweep(composer: Composer, words: Sequence[str]) -> Outcome:
         except InstantiationException as error:  # a nested _target_, or a callback
             raise UserError(" ".join(str(error).split())) from error
     for job in outcome.jobs if outcome.costs is None else []:
-        if job.folder.status():
+        if job.folder not in outcome.stages or job.folder.status():
             job.folder.mark_asked()
             job.folder.remove_checkpoint()  # left by a process killed right after its last write
     return outcome

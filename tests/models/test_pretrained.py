@@ -9,6 +9,7 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
+from cl_runner.data.normalization import Normalization
 from cl_runner.errors import UserError
 from cl_runner.experiment.trained import load_model
 from cl_runner.models import Timm, Transformer
@@ -42,6 +43,17 @@ def test_timms_encoder_gets_its_weights_and_its_own_normalisation(tmp_path):
     maps = original.forward_features((0.2 * x + 0.1 - mean) / std)
     expected = method.model.head(original.forward_head(maps, pre_logits=True))
     torch.testing.assert_close(method.model(x), expected, atol=1e-5, rtol=1e-4)
+
+
+def test_timms_encoder_gets_bright_spots_whole(tmp_path):
+    save_timm(tmp_path)
+    model = built(*timm_run(tmp_path, "method=sgd"))[1].model
+    pixels, outputs = torch.rand(3, 1, 8, 8), []
+    for linear_range in (None, 3):
+        dark = Normalization(torch.tensor(0.05), torch.tensor(0.02), None, linear_range)
+        model.undo_normalization(dark)
+        outputs.append(model(dark(pixels)))
+    torch.testing.assert_close(*outputs, atol=1e-4, rtol=1e-4)
 
 
 def test_other_weights_under_one_name_make_another_run(tmp_path):
