@@ -39,7 +39,7 @@ class Classifier(lightning.LightningModule):
 
 
 def train(network, loader, guard=None):
-    trainer = lightning.Trainer(max_epochs=2, devices=1, barebones=True)
+    trainer = lightning.Trainer(max_epochs=1 if name else 2, devices=1, barebones=True)
     trainer.fit(Classifier(network.train(), guard), loader)
 
 
