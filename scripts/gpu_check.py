@@ -16,8 +16,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT))
 
-# Shares of the time. What a section leaves goes to the later ones.
-SHARES = {"machine": 1, "cuda_tests": 6, "methods": 7, "steps": 4, "sweeps": 6}
+# Shares of the time. What a section leaves goes to the later ones; the first imports from cold.
+SHARES = {"machine": 6, "cuda_tests": 6, "methods": 7, "steps": 4, "sweeps": 6}
 
 
 def main() -> None:
