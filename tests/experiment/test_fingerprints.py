@@ -144,7 +144,7 @@ def test_editing_a_built_in_file_makes_new_runs_and_a_comment_does_not(tmp_path)
         command = [sys.executable, "-m", "cl_runner", *QUICK, "method=sgd,lwf"]
         return subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()[-1]
 
-    assert after("training/optimizer.py", "class SGD:", "class SGD:  # plain").startswith("2 done")
+    assert after("training/optimizer.py", "(ABC):", "(ABC):  # plain").startswith("2 done")
     assert (tmp_path / "outputs" / "runs" / name_of(*QUICK, "method=lwf")).exists()
     assert after("methods/lwf.py", "* drift", "* drift / 2").startswith("1 done, 1 skipped")
     assert after("training/optimizer.py", "-self.lr", "-self.lr / 2").startswith("2 done")

@@ -24,6 +24,7 @@ def noisy_patterns(folder, shape):
 @pytest.mark.parametrize("name", METHODS)
 def test_feature_vectors_with_one_class_a_task(name, tmp_path):
     data = [*noisy_patterns(tmp_path, (24,)), "scenario.classes_per_task=1", "train.epochs=10"]
+    data.append("dataset.statistics=all_tasks")  # as protocol=aop has it for features
     *old, newest = run(tmp_path, f"method={name}", *CASES[name], *data).matrix[-1]
     assert newest > 80
     # LwF's softmax over the old outputs cannot keep them above a new one.
