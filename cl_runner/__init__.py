@@ -6,14 +6,14 @@ They load on first use, so that importing cl_runner.projection or cl_runner.repo
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from cl_runner.errors import RunsFailed, UserError
-
 if TYPE_CHECKING:
     from cl_runner.api import load_model, plan, run
+    from cl_runner.errors import RunsFailed, UserError
     from cl_runner.runs.table import load_runs
 
 __all__ = ["RunsFailed", "UserError", "load_model", "load_runs", "plan", "run"]
 _HOMES = {"run": "api", "plan": "api", "load_model": "api", "load_runs": "runs.table"}
+_HOMES |= {"RunsFailed": "errors", "UserError": "errors"}
 
 
 def __getattr__(name: str) -> Any:

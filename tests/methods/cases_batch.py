@@ -34,7 +34,7 @@ CASES = {
         "method.first_reconstruction=0.1",
         "method.cycle=1",
     ],
-    "rpsnet": [*CLASSES, *RPSNET],
+    "rpsnet": [*CLASSES, *RPSNET, "train.epochs=4"],
     "hnet": [*CLASSES, *HNET, "train.epochs=4"],
-    "hnet method.variant=task_inference": [*CLASSES, *HNET],
+    "hnet method.variant=task_inference": [*CLASSES, *HNET, "train.epochs=5"],
 }

@@ -58,7 +58,9 @@ def test_the_merger_is_the_formula(merge, digits):
 
 
 def test_with_equal_fishers_the_mode_is_the_mean(digits, monkeypatch):
-    monkeypatch.setattr(imm, "fisher_diagonal", lambda network, x: torch.full((network.size,), 3.0))
+    monkeypatch.setattr(
+        imm, "fisher_diagonal", lambda network, *_: torch.full((network.size,), 3.0)
+    )
     mode, mean = (trained(digits, f"method.merge={merge}")[0] for merge in ("mode", "mean"))
     np.testing.assert_allclose(*(vector(layers_of(m.model)) for m in (mode, mean)), atol=1e-6)
 

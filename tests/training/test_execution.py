@@ -88,7 +88,7 @@ def test_fast_products_keep_the_precision_of_float32():
 
 @pytest.mark.parametrize("stays_exact", [True, False])
 def test_rounding_is_permitted_only_where_it_is_unused_and_only_inside(stays_exact, monkeypatch):
-    monkeypatch.setattr(products, "_STAYS_EXACT", stays_exact)
+    monkeypatch.setattr(products, "_stays_exact", lambda: stays_exact)
     matmul = torch.backends.mkldnn.matmul
     before = matmul.fp32_precision
     with pytest.raises(KeyboardInterrupt), products.fast_products():
