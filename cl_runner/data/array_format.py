@@ -55,7 +55,7 @@ class ArrayFormat:
         if values.ndim == 3:
             values = values[:, None]
         if values.dtype == np.uint8 and self.are_bytes:  # they are scaled a task at a time
-            return torch.from_numpy(np.require(values, requirements="CW"))
+            return torch.from_numpy(np.require(values, requirements=["C", "W"]))
         return torch.from_numpy(np.array(values, np.float32, order="C")).div_(self.white)
 
     def require_same_scale(self, origin: Path | str, values: np.ndarray) -> None:

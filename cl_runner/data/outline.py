@@ -79,8 +79,9 @@ def _names_tasks(path: Path, content: str | None) -> bool:
 @cache
 def _fills_part_of_16_bits(path: Path, content: str | None) -> bool:
     x = training_inputs(open_arrays(path))
-    is_deep = isinstance(x, np.ndarray) and x.dtype == np.uint16 and x.ndim > 2
-    return is_deep and 255 < sensor_white(float(np.max(x))) < 65535
+    if not isinstance(x, np.ndarray) or x.dtype != np.uint16 or x.ndim <= 2:
+        return False
+    return 255 < sensor_white(float(np.max(x))) < 65535
 
 
 @cache

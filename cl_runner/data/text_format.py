@@ -67,6 +67,7 @@ class TextFormat:
     def _encoder(self) -> Any:
         from tokenizers import Tokenizer
 
+        assert self.tokenizer is not None
         encoder = Tokenizer.from_str(self.tokenizer)
         encoder.no_padding()
         encoder.enable_truncation(self.length)

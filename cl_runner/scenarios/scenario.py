@@ -97,7 +97,7 @@ class Scenario:
             )
         if tasks is not None and len(tasks) != len(classes):
             raise UserError(f"{type(self).__name__} needs one list of classes for each task.")
-        self._tasks = tasks and _positions("The scenario", tasks, source.tasks, "tasks")
+        self._tasks = _positions("The scenario", tasks, source.tasks, "tasks") if tasks else None
         self.source, self.num_tasks = source, len(classes)
         self.head_per_task = self.kind == "task_il"
         self._classes = [

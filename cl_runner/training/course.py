@@ -75,7 +75,8 @@ class Course:
         for scheduler in self._schedulers:
             if isinstance(scheduler, ReduceLROnPlateau):
                 scheduler.step(loss)
-                self.has_ended |= scheduler.get_last_lr()[0] < getattr(scheduler, "stop_below", 0)
+                rate = float(scheduler.get_last_lr()[0])
+                self.has_ended |= rate < getattr(scheduler, "stop_below", 0)
 
     def restore_best(self) -> None:
         self._model.load_state_dict(self._best, strict=False)

@@ -109,7 +109,8 @@ class TorchOptimizer(Optimizer):
         """The weights that `update` would give, as new leaves. Nothing changes."""
         twin, (group,) = copy.copy(self), self.inner.param_groups
         twin.parameters = [each.clone().requires_grad_() for each in self.parameters]
-        twin.inner = type(self.inner)([{**group, "params": twin.parameters}])
+        kind: Callable[..., torch.optim.Optimizer] = type(self.inner)
+        twin.inner = kind([{**group, "params": twin.parameters}])
         for new, old in zip(twin.parameters, self.parameters, strict=True):
             twin.inner.state[new] = clone(self.inner.state[old])
         twin.update(gradient)
