@@ -37,6 +37,7 @@ def test_a_run_writes_its_files_and_is_then_skipped(command, tmp_path):
     assert "0 done, 1 skipped" in command(*words, "threads=1", "train.lr=0.050")[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -110,6 +111,7 @@ def test_own_method_and_model_run_in_a_sweep_and_reach_the_report(command, tmp_p
     assert (plain["method"], own["method"]) == ("sgd", "l2") and own["average_accuracy"] > 80
 
 
+@pytest.mark.slow
 def test_own_loop_example_cures_forgetting(capsys):
     runpy.run_path(str(EXAMPLES / "own_loop.py"))
     without, guarded = (

@@ -17,6 +17,7 @@ def test_every_published_item_has_a_preset():
     assert presets > set(published_items())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", published_items())
 def test_preset_fills_each_cell_under_the_papers_protocol(name):
     filled = set()
@@ -60,6 +61,7 @@ def test_experiments_share_their_runs():
     assert {each.folder for each in table} < {each.folder for each in grid}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("group", ["dataset", "model", "scenario", "method"])
 def test_every_config_resolves(group):
     for file in (ROOT / "conf" / group).glob("*.yaml"):

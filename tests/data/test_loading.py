@@ -113,6 +113,7 @@ def test_a_split_of_sorted_rows_is_stratified_disjoint_and_seeded():
     assert held.tolist() == split(0)[1].tolist() != split(1)[1].tolist()
 
 
+@pytest.mark.slow
 def test_importing_the_package_leaves_out_the_slow_libraries():
     code = "import sys, cl_runner.data; print({'torchvision', 'timm', 'hydra'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -58,6 +58,7 @@ def assert_streams_alike(tmp_path, *overrides):
     torch.testing.assert_close(*weights, atol=1e-4, rtol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in BUILT_IN if name not in WHOLE_TASKS])
 def test_a_method_learns_from_a_stream_what_it_learns_from_memory(name, folder, tmp_path):
     overrides = METHODS.get(name, f"method={name} model.width=8 scenario=class_il train.epochs=2")

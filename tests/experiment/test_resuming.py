@@ -59,6 +59,7 @@ def assert_same(one, other):
     torch.testing.assert_close(*weights, atol=0, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "repeated"),
     [

@@ -44,6 +44,7 @@ def accuracies(model, labels):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_it_predicts_as_its_run_did(case, tmp_path):
     folder = trained(tmp_path, CASES[case])

@@ -21,6 +21,7 @@ def noisy_patterns(folder, shape):
     return ["dataset=arrays", f"dataset.path={folder / 'patterns.npz'}"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
 def test_feature_vectors_with_one_class_a_task(name, tmp_path):
     data = [*noisy_patterns(tmp_path, (24,)), "scenario.classes_per_task=1", "train.epochs=10"]
@@ -31,6 +32,7 @@ def test_feature_vectors_with_one_class_a_task(name, tmp_path):
     assert name == "lwf" or np.mean(old) > 60
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
 def test_colour_images_through_a_convolutional_network(name, tmp_path):
     settings = [each for each in CASES[name] if not each.startswith("model.depth")]

@@ -45,6 +45,7 @@ def test_every_method_has_a_case():
     assert names == {file.stem for file in (ROOT / "conf" / "method").glob("*.yaml")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_contract(case, digits, tmp_path, monkeypatch, caplog):
     overrides = [*digits, *CASES[case], *f"method={case}".split()]

@@ -181,6 +181,7 @@ def test_defaults_are_the_runners(guard, name):
     assert shared and shared.items() <= settings.items()
 
 
+@pytest.mark.slow
 def test_import_brings_nothing_of_the_runner():
     code = "import sys, cl_runner.projection; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -64,6 +64,7 @@ def assert_equals_a_straight_run(overrides, output_dir):
         assert not list(each.folder.path.glob(f"{runs.CHECKPOINT}*"))
 
 
+@pytest.mark.slow
 def test_run_killed_in_training_and_in_the_basis_equals_a_straight_one(digits, tmp_path):
     overrides = [*digits, *SMALL, "train.epochs=4", "method.iterations=20"]
     words = [*overrides, f"output_dir={tmp_path / 'runs'}", "checkpoint_seconds=0"]
@@ -79,6 +80,7 @@ def test_run_killed_in_training_and_in_the_basis_equals_a_straight_one(digits, t
     assert_equals_a_straight_run(overrides, tmp_path / "runs")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_parallel_sweep_leaves_no_orphan(stop, endless_sweep, tmp_path):
     sweep = endless_sweep
@@ -90,6 +92,7 @@ def test_a_stopped_parallel_sweep_leaves_no_orphan(stop, endless_sweep, tmp_path
     wait_until(lambda: not any(w.is_running() and w.status() != "zombie" for w in workers))
 
 
+@pytest.mark.slow
 def test_two_commands_at_once_compute_each_run_once(digits, tmp_path):
     overrides = [*digits, *SMALL, "method=sgd,ogd", "seed=range(4)"]
     both = [start(*overrides, f"output_dir={tmp_path / 'runs'}") for _ in range(2)]
@@ -99,6 +102,7 @@ def test_two_commands_at_once_compute_each_run_once(digits, tmp_path):
     assert_equals_a_straight_run(overrides, tmp_path / "runs")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("launcher", ["parallel", "submitit_local"])
 def test_a_job_is_the_same_under_any_launcher(launcher, digits, tmp_path):
     overrides = [*digits, *SMALL, "method=ewc", "seed=0,1"]

@@ -301,6 +301,7 @@ def test_what_shows_only_in_a_run_is_refused_there(words, message, tmp_path):
         run(tmp_path, *QUICK, *words.split())
 
 
+@pytest.mark.slow
 def test_a_users_files_serve_in_every_group(tmp_path):
     manual = (ROOT / "docs" / "recipes.md").read_text().replace("size: 32", "size: 8")
     files = dict(re.findall(r"```yaml\n# mine/(\S+)\n(.*?)```", manual, flags=re.DOTALL))
