@@ -5,11 +5,12 @@ import hashlib
 import importlib.util
 import inspect
 import json
+import os
 import site
 import sys
 import sysconfig
 import textwrap
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -133,7 +134,7 @@ def _read(module: str) -> SourceFile:
 
 
 def _imports(tree: ast.AST, package: str) -> Iterator[tuple[str, str]]:
-    for node in ast.walk(tree):
+    for node in _statements(tree):
         if isinstance(node, ast.Import):
             for alias in node.names:
                 yield from (("", module) for module in _with_parents(alias.name))
@@ -141,6 +142,14 @@ def _imports(tree: ast.AST, package: str) -> Iterator[tuple[str, str]]:
             source = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
             for alias in node.names:
                 yield from ((alias.name, module) for module in (source, f"{source}.{alias.name}"))
+
+
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    """Every command reads some hundred files, and most of their nodes are expressions."""
+    yield node
+    for block in ("body", "orelse", "finalbody", "handlers", "cases"):
+        for child in getattr(node, block, ()):
+            yield from _statements(child)
 
 
 def _with_parents(module: str) -> list[str]:
@@ -153,18 +162,26 @@ def _path_of(module: str, importer: str) -> Path | None:
     top, *inner = module.split(".")
     if top in LIBRARIES or module == "cl_runner":
         return None
+    if top == "cl_runner":
+        return _source_at(PACKAGE, inner)
+    if importer.startswith("cl_runner."):  # our own files import nothing else but libraries
+        return None
     try:
         spec = importlib.util.find_spec(top)
         places = spec and [*(spec.submodule_search_locations or []), spec.origin]
     except ValueError:  # __main__
         places = [getattr(sys.modules[top], "__file__", None)]
     for place in map(Path, filter(None, places or [])):
-        is_own = top in ("cl_runner", importer.partition(".")[0]) or not _is_library(top, place)
-        stem = place.joinpath(*inner)
-        for path in (stem / "__init__.py", stem.with_suffix(".py") if inner else stem):
-            if is_own and path.suffix == ".py" and path.is_file():
-                return path
+        is_own = top == importer.partition(".")[0] or not _is_library(top, place)
+        if is_own and (path := _source_at(place, inner)):
+            return path
     return None
+
+
+def _source_at(place: Path, inner: Sequence[str]) -> Path | None:
+    stem = os.path.join(place, *inner)  # noqa: PTH118, since pathlib is slow
+    files = (f"{stem}/__init__.py", f"{stem}.py" if inner else stem)
+    return next((Path(f) for f in filter(os.path.isfile, files) if f.endswith(".py")), None)
 
 
 def _is_library(name: str, place: Path) -> bool:
@@ -197,8 +214,11 @@ def _essence(node: Any, own_modules: Collection[str]) -> Any:
     if isinstance(node, ast.JoinedStr):  # Python 3.12 leaves empty pieces in an f-string
         pieces = [each for each in node.values if getattr(each, "value", None) != ""]
         return ["JoinedStr", _essence(pieces, ())]
-    fields = ((name, value) for name, value in ast.iter_fields(node) if value not in (None, []))
-    return [type(node).__name__, *([name, _essence(value, own_modules)] for name, value in fields)]
+    essence: list[Any] = [type(node).__name__]
+    for name in node._fields:
+        if (value := getattr(node, name, None)) is not None and value != []:
+            essence.append([name, _essence(value, own_modules)])
+    return essence
 
 
 def _is_prose(node: Any) -> bool:
