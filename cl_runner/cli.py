@@ -1,6 +1,7 @@
 """The command `cl-runner`: arguments in, exit status out."""
 
 import argparse
+import gc
 import logging
 import os
 import signal
@@ -70,7 +71,7 @@ def _dispatch(argv: list[str]) -> None:
     if options.cfg not in (None, "job"):
         return _ask_hydra(argv)
 
-    # Imported here, so that the environment above is set before torch starts.
+    _import_torch()
     from cl_runner.config.planning import plan_jobs
     from cl_runner.sweep.launching import run_sweep
     from cl_runner.sweep.printing import print_costs, print_summary
@@ -87,6 +88,20 @@ def _dispatch(argv: list[str]) -> None:
         print_summary(outcome)
     finally:
         outcome.raise_failures()
+
+
+def _import_torch() -> None:
+    """Only now, so that the environment is set before it starts.
+
+    Its objects last as long as the process. Searching them for garbage, as they are made and at
+    every later collection, would take a tenth of a short command's time.
+    """
+    if "torch" not in sys.modules:
+        gc.disable()
+        import torch  # noqa: F401
+
+        gc.freeze()
+        gc.enable()
 
 
 def _print_configs(configs: list[Any], package: str | None) -> None:
