@@ -24,7 +24,12 @@ from cl_runner.basics.ranges import Count, NonNegative, Positive
 from cl_runner.errors import UserError
 from cl_runner.methods.base import Method, Setup
 from cl_runner.methods.hnet.hypernetwork import GeneratedNetwork
-from cl_runner.methods.shared.autoencoders import DataScale, dense_decoder, dense_encoder
+from cl_runner.methods.shared.autoencoders import (
+    REFUSED_WITH_GENERATORS,
+    DataScale,
+    dense_decoder,
+    dense_encoder,
+)
 from cl_runner.methods.shared.distillation import distillation_loss
 from cl_runner.methods.shared.networks import AnyModule, count_parameters, made_within_budget
 from cl_runner.models.pretrained import Pretrained
@@ -39,14 +44,7 @@ class HNET(Method):
     scenarios = ("class_il", "task_il")
     static_step = True
     predicts_with = ("heads", "task_predictor")
-    refuses: ClassVar = {
-        "dataset.stream": "it measures the range of a whole task for its generator",
-        "optimizer": "it brings its own Adam, which takes train.lr and train.momentum",
-        "train.patience": "it fits several networks, and no one loss tells when all have finished",
-        "train.precision": "it generates weights, which bfloat16 would round",
-        "augment": "it replays a generator's samples, and that would learn the augmented images",
-        "model=transformer": "its generator cannot make texts",
-    }
+    refuses: ClassVar = REFUSED_WITH_GENERATORS
 
     def __init__(
         self,

@@ -15,6 +15,7 @@ from cl_runner.errors import UserError
 from cl_runner.methods.base import Method, Setup
 from cl_runner.methods.pgma.adaptive import ParameterGenerator, adapted_activations
 from cl_runner.methods.shared import autoencoders
+from cl_runner.methods.shared.autoencoders import REFUSED_WITH_GENERATORS
 from cl_runner.methods.shared.networks import count_parameters, made_within_budget
 from cl_runner.models.parts import INFERENCE_BATCH_SIZE, head_of
 from cl_runner.projection.network import evaluating
@@ -46,13 +47,7 @@ class PGMA(Method):
     static_step = True
     predicts_with = ("scale", "encoder", "generator")
     transient = ("pool", "autoencoder_optimizer")
-    refuses: ClassVar = {
-        "dataset.stream": "it measures the range of a whole task for its generator",
-        "optimizer": "it brings its own Adam, which takes train.lr and train.momentum",
-        "train.patience": "it fits several networks, and no one loss tells when all have finished",
-        "train.precision": "it generates weights, which bfloat16 would round",
-        "augment": "it replays a generator's samples, and that would learn the augmented images",
-        "model=transformer": "its generator cannot make texts",
+    refuses: ClassVar = REFUSED_WITH_GENERATORS | {
         "train.clip_norm": "it clips its gradients as its authors do",
     }
 

@@ -8,6 +8,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+# For a method that generates both its replayed examples and its weights.
+REFUSED_WITH_GENERATORS = {
+    "dataset.stream": "it measures the range of a whole task for its generator",
+    "optimizer": "it brings its own Adam, which takes train.lr and train.momentum",
+    "train.patience": "it fits several networks, and no one loss tells when all have finished",
+    "train.precision": "it generates weights, which bfloat16 would round",
+    "augment": "it replays a generator's samples, and that would learn the augmented images",
+    "model=transformer": "its generator cannot make texts",
+}
+
 
 class DataScale(nn.Module):
     """Between the model's normalised inputs and the scale on which a decoder works.

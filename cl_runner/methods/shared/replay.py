@@ -112,12 +112,6 @@ def draw_uniformly(eligible: Tensor, count: int) -> Draw:
     return Draw(slots, keys > 0)
 
 
-def draw_from_each_class(y: Tensor, count: int) -> Tensor:
-    """The rows of up to `count` random examples a class. Their number varies."""
-    order = torch.randperm(len(y), device=y.device)
-    return order[rank_in_class(y[order]) < count]
-
-
 class Replay(Method):
     """A method that fills its memory from the batches that it trains on."""
 
