@@ -18,7 +18,8 @@ log = logging.getLogger(__name__)
 # Apple's MPS has no float64. tests/devices holds this list to what the methods do.
 NEED_FLOAT64 = {
     *("aop", "cf_ogd", "gpm", "kf_ogd", "ogd", "owm", "pca_ogd", "rls"),  # their linear algebra
-    *("agem", "er", "mir"),  # their reservoir's draws
+    *("adam_nscl", "inflora", "sgp", "trgp"),
+    *("agem", "derpp", "er", "er_ace", "mir"),  # their reservoir's draws
 }
 
 _cuda_broke = threading.Event()

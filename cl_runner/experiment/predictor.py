@@ -65,7 +65,7 @@ def _repeatable_scores(method: Method) -> Tensor | None:
     with suppress(Exception):  # of a user's code, and no reason to lose a finished run
         for attempt in range(2):
             with seeded_apart(setup.seeds, "noise", attempt):
-                scores.append(method.predict(x, 0 if setup.head_per_task else None).float().cpu())
+                scores.append(method.predict(x, 0 if method.is_told_task else None).float().cpu())
         if torch.allclose(scores[0], scores[1], equal_nan=True):
             return scores[0]
     return None

@@ -8,7 +8,8 @@ from typing import Any
 
 from cl_runner.errors import Diverged
 from cl_runner.experiment.higher_order import measure_higher_order
-from cl_runner.experiment.task_by_task import accuracy, learn_task
+from cl_runner.experiment.scoring import accuracy
+from cl_runner.experiment.task_by_task import learn_task
 from cl_runner.methods import Method
 from cl_runner.scenarios import Scenario
 

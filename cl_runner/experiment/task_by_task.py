@@ -18,10 +18,11 @@ from cl_runner.experiment.fingerprints import require_planned_code
 from cl_runner.experiment.higher_order import measure_higher_order
 from cl_runner.experiment.inputs import dataset_of
 from cl_runner.experiment.predictor import record_predictor
+from cl_runner.experiment.scoring import logit_drift, scored
 from cl_runner.experiment.settings import Settings
 from cl_runner.experiment.tracking import Tracking
 from cl_runner.methods.base import SURROUNDINGS, Method
-from cl_runner.models.parts import has_plain_state, inference_batches, past_stem, stem_of
+from cl_runner.models.parts import has_plain_state, past_stem, stem_of
 from cl_runner.projection.capacity import capacity
 from cl_runner.runs import RunFolder, metrics
 from cl_runner.scenarios import Scenario, Task
@@ -92,6 +93,8 @@ class Experiment:
         self.scenario, self.method = build(self.settings, self.device, limit, self._show_progress)
         self.loop = self.method.setup.loop
         self.matrix: list[list[float]] = []
+        self._learned_scores: list[torch.Tensor] = []  # of each task, when it was the latest
+        self._drift: float | None = None
         self.loop.checkpoints = self._checkpoints = Checkpoints(
             self.folder.path / runs.CHECKPOINT,
             self.settings.checkpoint_seconds,
@@ -113,7 +116,8 @@ class Experiment:
 
     def _state(self) -> dict[str, Any] | None:
         """Between two tasks. None if some of it cannot be recorded."""
-        progress = {"matrix": list(self.matrix), "curves": list(self.loop.curves)}
+        progress: dict[str, Any] = {"matrix": list(self.matrix), "curves": list(self.loop.curves)}
+        progress["scores"] = list(self._learned_scores)
         if not self.loop.replays:
             return progress | {"method": self.method.snapshot()}
         capture = Capture(self.method.carried(), (*SURROUNDINGS, type(self.method)))
@@ -130,12 +134,15 @@ class Experiment:
         else:
             method.load_state_dict(start["method"])
         self.matrix, self.loop.curves = list(start["matrix"]), list(start["curves"])
+        self._learned_scores = list(start.get("scores", ()))
 
     def _evaluate(self, after: int) -> None:
         self.method.eval()
         with self.loop.stopwatch.phase("evaluate"):
-            row = [accuracy(self.method, self.scenario, index, after) for index in range(after + 1)]
-        self.matrix.append(row)
+            found = [scored(self.method, self.scenario, index, after) for index in range(after + 1)]
+        self.matrix.append(row := [accuracy for accuracy, _ in found])
+        self._learned_scores.append(found[-1][1])
+        self._drift = logit_drift(self._learned_scores, [scores for _, scores in found])
         self._tracking.matrix(self.matrix)
         log.info("After task %d: %s", after + 1, " ".join(f"{value:.2f}" for value in row))
         self._write_progress()
@@ -156,6 +163,7 @@ class Experiment:
             "overall_accuracy": metrics.overall_accuracy(matrix, sizes) if done else None,
             "forgetting": metrics.forgetting(matrix) if done else None,
             "backward_transfer": metrics.backward_transfer(matrix) if done else None,
+            "logit_drift": self._drift if done else None,
             "classes": self.scenario.codec.classes,
             "outputs": self.scenario.codec.outputs,
             "test_sizes": sizes,
@@ -189,15 +197,3 @@ def learn_task(scenario: Scenario, method: Method, index: int) -> Task:
     setup.seeds.seed_globally("task", index)
     method.learn(task)
     return task
-
-
-@torch.no_grad()
-def accuracy(method: Method, scenario: Scenario, index: int, after: int) -> float:
-    """In percent, on task `index` once task `after` is learned."""
-    x, y = scenario.evaluation_data(index)
-    outputs = scenario.competing_outputs(index, after)
-    told = index if scenario.head_per_task else None
-    scores = torch.cat([method.predict(part, told) for part in inference_batches(x)])
-    if scores[:, outputs].isnan().any():
-        raise Diverged("the predictions are not numbers")
-    return 100 * int((scores[:, outputs].argmax(1) + outputs.start == y).sum()) / len(y)

@@ -20,8 +20,8 @@ from cl_runner.experiment import sources
 from cl_runner.experiment.building import Sizes, assemble, build
 from cl_runner.experiment.parts import targets
 from cl_runner.experiment.predictor import restore_predictor
+from cl_runner.experiment.scoring import accuracy
 from cl_runner.experiment.settings import RECIPE_GROUPS, Settings
-from cl_runner.experiment.task_by_task import accuracy
 from cl_runner.methods import Method
 from cl_runner.runs.identity import with_implied
 from cl_runner.scenarios import Scenario
@@ -47,7 +47,7 @@ class TrainedModel:
         return self.method.model
 
     def predict(self, x: Any, task: int | None = None) -> np.ndarray:
-        """A label for each example. `task` counts from 0, and is needed where heads differ."""
+        """A label for each example. `task` counts from 0. A head a task needs it, as does trgp."""
         scores = self.scores(x, task)
         return scores.columns.to_numpy()[scores.to_numpy().argmax(1)]
 
@@ -56,10 +56,10 @@ class TrainedModel:
         """A row for each example, and a column for each label that competes."""
         codec, device = self.codec, self.method.setup.device
         last = len(codec.classes) - 1
-        needs_task = codec.head_per_task and last > 0
+        needs_task = self.method.is_told_task and last > 0
         if task not in range(last + 1) and (needs_task or task is not None):
             raise UserError(f"Give task=0 to task={last}; their classes are {codec.classes}.")
-        told = task or 0 if codec.head_per_task else None
+        told = task or 0 if self.method.is_told_task else None
         start, stop = codec.competing[task or 0]
         parts = codec.inputs(x, task, device).split(EXAMPLES_AT_ONCE)
         scores = torch.cat([self.method.predict(part, told)[:, start:stop] for part in parts])

@@ -61,6 +61,7 @@ class Method:
         *("permuted", "rotated", "domain_il"),
     )
     stores_raw_data: ClassVar[bool] = False
+    needs_task: ClassVar[bool] = False  # `predict` is told the task, even where tasks share a head
     # The settings that it cannot follow, such as "schedule" or "train.patience", with the reasons.
     refuses: ClassVar[dict[str, str]] = {}
 
@@ -101,8 +102,12 @@ class Method:
         return self.optimizer.minimize(self.task.loss(self.model(batch.x), batch.y))
 
     def predict(self, x: Tensor, task: int | None) -> Tensor:
-        """A score for every output. `task` is None unless each task has its own head."""
+        """A score for every output. `task` is None, but for a head a task or `needs_task`."""
         return self.model(x)
+
+    @property
+    def is_told_task(self) -> bool:
+        return self.setup.head_per_task or self.needs_task
 
     def fit(
         self,

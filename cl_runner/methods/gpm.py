@@ -6,7 +6,7 @@ The equations are in projection/layerwise/gpm.py.
 from functools import partial
 from typing import Any
 
-from cl_runner.basics.ranges import Count, Share
+from cl_runner.basics.ranges import Count, Fraction, Share
 from cl_runner.methods.base import Setup
 from cl_runner.methods.shared.factored import factored_gpm
 from cl_runner.methods.shared.guarded import Guarded
@@ -19,10 +19,19 @@ class GPM(Guarded[gpm.GPM]):
     caches_stem = True
 
     def __init__(
-        self, setup: Setup, threshold: Share, first_threshold: Share, num_examples: Count
+        self,
+        setup: Setup,
+        threshold: Share,
+        first_threshold: Share,
+        num_examples: Count,
+        threshold_growth: Fraction | None = None,
     ) -> None:
         guard = partial(
-            gpm.GPM, threshold=threshold, first_threshold=first_threshold, num_examples=num_examples
+            gpm.GPM,
+            threshold=threshold,
+            first_threshold=first_threshold,
+            threshold_growth=threshold_growth or 0,
+            num_examples=num_examples,
         )
         super().__init__(setup, guard)
 

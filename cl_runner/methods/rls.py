@@ -12,8 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from cl_runner.basics.ranges import Natural, Positive
-from cl_runner.errors import Diverged
+from cl_runner.errors import Diverged, UserError
 from cl_runner.methods.base import Method, Setup
+from cl_runner.methods.shared.frozen import TAKES_NO_STEPS, feature_count, frozen_features
+from cl_runner.models import Transformer
 from cl_runner.scenarios import Task
 from cl_runner.training.products import fast_products
 
@@ -22,10 +24,16 @@ COLUMNS_AT_ONCE = 500
 
 
 class RandomFeatures(nn.Module):
-    """A fixed random ReLU layer, or with width 0 the inputs themselves, under a linear head."""
+    """A fixed random ReLU layer, or with width 0 none, under a linear head.
 
-    def __init__(self, inputs: int, width: int, num_outputs: int) -> None:
+    It reads the inputs, or an encoder's features of them.
+    """
+
+    def __init__(
+        self, encoder: nn.Module | None, inputs: int, width: int, num_outputs: int
+    ) -> None:
         super().__init__()
+        self.encoder = encoder
         self.hidden: nn.Module = nn.Identity()
         if width:
             layer = nn.Linear(inputs, width)
@@ -35,7 +43,9 @@ class RandomFeatures(nn.Module):
         self.requires_grad_(False)
 
     def features(self, x: Tensor) -> Tensor:
-        return self.hidden(x.flatten(1))
+        return self.hidden(
+            x.flatten(1) if self.encoder is None else frozen_features(self.encoder, x)
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         return self.head(self.features(x))
@@ -43,23 +53,25 @@ class RandomFeatures(nn.Module):
 
 class RLS(Method):
     model: RandomFeatures
-    refuses: ClassVar = dict.fromkeys(
-        (
-            *("optimizer", "schedule", "augment", "train.patience"),
-            *("train.weight_decay", "train.clip_norm", "train.precision"),
-        ),
-        "it takes no steps, but solves for its weights in one pass",
-    ) | {"model=transformer": "it brings its own network, which cannot read tokens"}
+    refuses: ClassVar = TAKES_NO_STEPS
 
-    def __init__(self, setup: Setup, num_features: Natural, ridge: Positive) -> None:
+    def __init__(
+        self, setup: Setup, num_features: Natural, ridge: Positive, frozen_model: bool | None = None
+    ) -> None:
         super().__init__(setup)
-        inputs = math.prod(setup.input_shape)
+        if isinstance(setup.model, Transformer) and not frozen_model:
+            raise UserError(
+                "method=rls reads tokens through the model. Set method.frozen_model=true."
+            )
+        encoder = setup.model if frozen_model else None
+        inputs = feature_count(setup) if frozen_model else math.prod(setup.input_shape)
         size = num_features or inputs
         # Φ, its Cholesky factor and the copies that wait for a checkpoint, in float64.
         setup.budget.reserve(
             5 * 8 * size**2, "The feature covariance", "Change method.num_features."
         )
-        self.model = RandomFeatures(inputs, num_features, setup.num_outputs).to(setup.device)
+        self.model = RandomFeatures(encoder, inputs, num_features, setup.num_outputs)
+        self.model.to(setup.device)
         self.covariance = torch.zeros(size, size, dtype=torch.float64, device=setup.device)  # Φ
         self.covariance.diagonal().add_(ridge)
         self.correlation = self.covariance.new_zeros(size, setup.num_outputs)  # HᵀY

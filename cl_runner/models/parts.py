@@ -1,6 +1,7 @@
 """The parts of any model that methods treat differently: its head and a stem that freezes."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -11,8 +12,12 @@ INFERENCE_BATCH_SIZE = 500
 VALUES_AT_ONCE = 2**23  # 55 colour images of 224 pixels
 
 
+def inference_batch_size(example_shape: Sequence[int]) -> int:
+    return max(1, min(INFERENCE_BATCH_SIZE, VALUES_AT_ONCE // math.prod(example_shape)))
+
+
 def inference_batches(x: Tensor) -> Iterable[Tensor]:
-    return x.split(max(1, min(INFERENCE_BATCH_SIZE, VALUES_AT_ONCE // x.shape[1:].numel())))
+    return x.split(inference_batch_size(x.shape[1:]))
 
 
 def head_of(model: nn.Module) -> nn.Module:

@@ -3,9 +3,11 @@
 The names here are public, and docs/guards.md shows their use. The modules below are not.
 """
 
+from cl_runner.projection.layerwise.adam_nscl import AdamNSCL
 from cl_runner.projection.layerwise.gpm import GPM
 from cl_runner.projection.layerwise.kfogd import KFOGD
 from cl_runner.projection.layerwise.owm import AOP, OWM
+from cl_runner.projection.layerwise.sgp import SGP
 from cl_runner.projection.span.guards import CFOGD, OGD, PCAOGD
 
-__all__ = ["AOP", "CFOGD", "GPM", "KFOGD", "OGD", "OWM", "PCAOGD"]
+__all__ = ["AOP", "CFOGD", "GPM", "KFOGD", "OGD", "OWM", "PCAOGD", "SGP", "AdamNSCL"]

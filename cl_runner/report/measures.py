@@ -112,6 +112,7 @@ MEASURES = {
     "overall_accuracy": Measure("Overall accuracy", _field("overall_accuracy")),
     "forgetting": Measure("Forgetting", _field("forgetting"), "points", False),
     "backward_transfer": Measure("Backward transfer", _field("backward_transfer"), "points"),
+    "logit_drift": Measure("Logit drift", _field("logit_drift"), "", False),
     "training_seconds": Measure("Training time", _training_seconds, "s", False, ".1f"),
     "state_bytes": Measure("State", _field("state_bytes"), "bytes", False, ",.0f"),
     "parameters": Measure("Parameters", _field("parameters"), "", False, ",.0f"),

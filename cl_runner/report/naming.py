@@ -12,8 +12,9 @@ from cl_runner.runs import tells_version
 from cl_runner.runs.records import is_number
 
 METHOD_ORDER = (
-    *("sgd", "ogd", "pca_ogd", "cf_ogd", "kf_ogd", "owm", "aop", "gpm", "rls", "ewc", "agem"),
-    *("lwf", "imm", "icarl", "pgma", "rpsnet", "hnet", "er", "mir", "gss", "aser", "gdumb"),
+    *("sgd", "ogd", "pca_ogd", "cf_ogd", "kf_ogd", "owm", "aop", "gpm", "sgp", "trgp"),
+    *("adam_nscl", "inflora", "ncm", "rls", "ewc", "si", "agem", "lwf", "imm", "icarl", "pgma"),
+    *("rpsnet", "hnet", "er", "derpp", "er_ace", "mir", "gss", "aser", "gdumb"),
 )
 UNRANKED = "joint"  # it retrains on all the data, so it is no continual learner
 

@@ -89,7 +89,7 @@ class Run:
                 raise ValueError(f"the result's {key} has the wrong type")
         if not all(isinstance(override, str) for override in self.result.get("overrides") or []):
             raise ValueError("the result's overrides are not text")
-        keys = ("forgetting", "backward_transfer", "state_bytes", "parameters")
+        keys = ("forgetting", "backward_transfer", "logit_drift", "state_bytes", "parameters")
         numbers = {key: self.result.get(key) for key in keys} | (self.result.get("seconds") or {})
         numbers |= {key: self.data.get(key) for key in ("train_examples", "test_examples")}
         for key, value in numbers.items():

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -32,6 +33,12 @@ class Task:
     def with_data(self, x: Tensor, y: Tensor) -> "Task":
         """The same task and loss over other examples, such as stored ones of earlier tasks."""
         return replace(self, x=x, y=y)
+
+    def among_own_classes(self, num_outputs: int) -> "Task":
+        """The same task, in whose loss no other task's outputs compete."""
+        masks = torch.full((num_outputs,), MASKED, device=self.y.device)
+        masks[self.classes.start : self.classes.stop] = 0
+        return replace(self, _masks=masks.expand(num_outputs, -1))
 
     def mask(self, logits: Tensor, y: Tensor) -> Tensor:
         """Rule out the outputs that do not compete for these examples, of any task so far."""

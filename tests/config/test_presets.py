@@ -66,5 +66,7 @@ def test_experiments_share_their_runs():
 def test_every_config_resolves(group):
     for file in (ROOT / "conf" / group).glob("*.yaml"):
         if file.stem not in ("arrays", "folder", "table"):  # they need a path
-            scenario = ["scenario=class_il"] * (group == "method" and file.stem != "gdumb")
+            scenario = ["scenario=class_il"] * (
+                group == "method" and file.stem not in ("gdumb", "trgp")
+            )
             assert job(*scenario, f"{group}={file.stem}").config[group]["name"] == file.stem

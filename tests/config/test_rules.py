@@ -92,13 +92,21 @@ def test_the_data_sets_keys_are_those_of_their_class():
 
 IGNORED = [
     ("method=rls method.num_features=20", "train.lr=0.1,0.5 model.width=4,6"),
+    ("method=ncm", "train.lr=0.1,0.5 train.batch_size=4,8"),
     ("method=cf_ogd method.iterations=2 method.num_directions=2", "method.solver_lr=0.1,0.5"),
     ("method=gdumb method.epochs=1", "train.epochs=1,2 train.batch_size=4,8"),
     ("method=imm method.merge=mean", "method.fisher_examples=5,9"),
     ("method=lwf", "method.softmax=shared,per_task"),
     ("method=hnet method.chunk_size=500", "method.code_size=2,3 method.temperature=1,3"),
 ]
-OWN_LOSS = ["lwf", "icarl", "rls method.num_features=20", "rpsnet method.candidates=1"]
+OWN_LOSS = [
+    "lwf",
+    "icarl",
+    "inflora",
+    "ncm",
+    "rls method.num_features=20",
+    "rpsnet method.candidates=1",
+]
 OWN_LOSS += ["hnet method.chunk_size=500 method.encoder_widths=[4] method.decoder_widths=[4]"]
 IGNORED += [(f"scenario=class_il method={m}", "scenario.loss_over=all,seen") for m in OWN_LOSS]
 

@@ -14,7 +14,7 @@ from cl_runner.errors import UserError
 from cl_runner.experiment import inputs
 from cl_runner.methods import Method
 from cl_runner.scenarios import Scenario, Source
-from tests.released.cases import DIGITS, METHODS
+from tests.released.cases import ALL_METHODS, DIGITS
 from tests.support import CPU, ROOT, built, experiment, job, run
 
 WHOLE_TASKS = ["joint", "icarl", "rpsnet", "hnet", "pgma"]
@@ -61,8 +61,7 @@ def assert_streams_alike(tmp_path, *overrides):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in BUILT_IN if name not in WHOLE_TASKS])
 def test_a_method_learns_from_a_stream_what_it_learns_from_memory(name, folder, tmp_path):
-    overrides = METHODS.get(name, f"method={name} model.width=8 scenario=class_il train.epochs=2")
-    assert_streams_alike(tmp_path, *folder, *overrides.split())
+    assert_streams_alike(tmp_path, *folder, *ALL_METHODS[name].split())
 
 
 @pytest.mark.parametrize(
@@ -82,7 +81,7 @@ def test_scenarios_and_recipes_stream_too(settings, folder, tmp_path):
 @pytest.mark.parametrize("name", WHOLE_TASKS)
 def test_a_method_that_needs_a_whole_task_is_refused_before_training(name, folder):
     with pytest.raises(UserError, match=rf"method={name} cannot stream.*: it .*stream=false"):
-        built(*folder, *METHODS[name].split(), "dataset.stream=true")
+        built(*folder, *ALL_METHODS[name].split(), "dataset.stream=true")
 
 
 def test_large_images_stream_unasked_and_are_read_a_batch_at_a_time(folder, tmp_path, monkeypatch):

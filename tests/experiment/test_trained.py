@@ -15,7 +15,7 @@ from tests.support import run
 
 OWN = "tests.experiment.users_code"
 NAMES = np.array(["zero", "one", "two", "three", "four", "five"])
-CASES = {name: cases.CASES[name] for name in (*cases.METHODS, "permuted", "lenet")} | {
+CASES = {name: cases.CASES[name] for name in (*cases.ALL_METHODS, "permuted", "lenet")} | {
     "hnet_task_inference": cases.CASES["hnet_task_inference"],
     "shuffled": f"method=sgd {cases.TASKS} scenario.class_order=shuffled",
     "own predict": f"method=sgd {cases.CLASSES} method._target_={OWN}.NearestMean",

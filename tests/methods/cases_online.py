@@ -8,6 +8,8 @@ CASES = {
     "agem": TASKS,
     "agem method.memory=reservoir": [*ONLINE, "train.lr=0.02"],
     "er": ONLINE,
+    "derpp": ONLINE,
+    "er_ace": ONLINE,
     "mir": ONLINE,
     "gss": ONLINE,
     "aser": [*ONLINE, "method.samples_per_class=4"],

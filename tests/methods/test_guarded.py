@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 import torch
 
-from cl_runner.projection import AOP, CFOGD, GPM, OGD, OWM, PCAOGD
+from cl_runner.projection import AOP, CFOGD, GPM, OGD, OWM, PCAOGD, SGP, AdamNSCL
 from cl_runner.projection.vectors import flat
 from tests.experiment.test_resuming import assert_same, run_counting, stopped
 from tests.support import batches_of, built, learn
@@ -45,12 +45,24 @@ def assert_same_weights(method, model, start):
             partial(CFOGD, num_directions=6, iterations=3),
         ),
         ("method=gpm", GPM),
+        ("method=sgp method.alpha=3", partial(SGP, alpha=3)),
     ],
-    ids=["ogd", "pca_ogd", "cf_ogd", "gpm"],
+    ids=["ogd", "pca_ogd", "cf_ogd", "gpm", "sgp"],
 )
 def test_method_equals_its_guard(words, make_guard, recipe, digits):
     tasks, method, model, shared, new_optimizer = both(digits, f"{words} model.depth=2 {recipe}")
-    guard = make_guard(model, parameters=shared)
+    assert_learn_alike(tasks, method, make_guard(model, parameters=shared), new_optimizer)
+
+
+def test_adam_nscl_equals_its_guard_under_a_new_adam_for_each_task(digits):
+    words = "method=adam_nscl method.ratio=1e4 method.normalize=true model.depth=2"
+    tasks, method, model, shared, _ = both(digits, words)
+    guard = AdamNSCL(model, 1e4, normalize=True, parameters=shared)
+    assert_learn_alike(tasks, method, guard, lambda: torch.optim.Adam(model.parameters(), 0.02))
+
+
+def assert_learn_alike(tasks, method, guard, new_optimizer):
+    model = guard.model
     for task in tasks:
         start = flat(model.parameters())
         guard.attach(optimizer := new_optimizer())

@@ -13,7 +13,9 @@ from cl_runner.data.normalization import Normalization
 from cl_runner.errors import UserError
 from cl_runner.experiment.trained import load_model
 from cl_runner.models import Timm, Transformer
+from cl_runner.models.parts import features_and_logits
 from tests.released import cases
+from tests.released.cases import ALL_METHODS
 from tests.support import built, job, learn, run
 
 pytestmark = pytest.mark.slow  # for their imports
@@ -164,20 +166,50 @@ def test_a_transformer_learns_texts_and_predicts_their_labels(rank, texts, tmp_p
 
 
 @pytest.mark.parametrize("model", ["resnet18", "transformer"])
-@pytest.mark.parametrize(
-    "name", sorted({words.split()[0][7:] for words in cases.METHODS.values()} | {"kf_ogd"})
-)
+@pytest.mark.parametrize("name", sorted({each.split()[0][7:] for each in ALL_METHODS.values()}))
 def test_every_method_trains_a_large_model_or_says_why_not(name, model, texts, tmp_path):
-    own = [word for word in cases.METHODS.get(name, "").split() if word.startswith("method.")]
+    own = [word for word in ALL_METHODS[name].split() if word.startswith("method.")]
     own += ["method.fisher_examples=4"] * (name == "ewc")
     images = [*DATA[:-1], "model=resnet18", "model.width=2", "scenario.train_per_class=11"]
     words = [*(images if model == "resnet18" else texts), f"method={name}", *own]
-    words += ["scenario=class_il", "scenario.num_tasks=2", "train.epochs=1", "train.batch_size=10"]
-    if model == "transformer" and name in ("rls", "hnet", "pgma"):
+    words += [f"scenario={'task_il' if name == 'trgp' else 'class_il'}", "scenario.num_tasks=2"]
+    words += ["train.epochs=1", "train.batch_size=10"]
+    if model == "transformer" and name in ("hnet", "pgma"):
         with pytest.raises(UserError, match="does not take model=transformer"):
             job(*words)
     else:
         assert run(tmp_path / "runs", *words).folder.read_result()["status"] == "done"
+
+
+def test_rls_is_ridge_regression_on_a_frozen_encoders_features(texts, tmp_path):
+    words = [*texts, "method=rls", "scenario=class_il", "method.num_features=0", "method.ridge=0.1"]
+    done, plain = run(tmp_path / "runs", *words), built(*texts, "method=ncm")[1].model
+    tasks = [done.scenario.task(0), done.scenario.task(1)]
+    x, y = torch.cat([task.x for task in tasks]), torch.cat([task.y for task in tasks])
+    h = features_and_logits(plain, x)[0].detach().double()
+    weights = torch.linalg.solve(h.T @ h + 0.1 * torch.eye(16), h.T @ torch.eye(4).double()[y])
+    torch.testing.assert_close(
+        done.method.predict(x, None), (h @ weights).float(), atol=1e-3, rtol=0
+    )
+    assert list(load_model(done.folder.path).predict(["my fee", "pin"])) == ["fee", "pin"]
+    with pytest.raises(UserError, match="frozen_model=true"):
+        built(*words, "method.frozen_model=false")
+
+
+@pytest.mark.parametrize("model", ["transformer", "timm"])
+def test_inflora_changes_attentions_keys_and_values_alone(model, texts, tmp_path):
+    if model == "timm":
+        save_timm(tmp_path, "test_vit")
+    words = texts if model == "transformer" else timm_run(tmp_path, "model.image_size=32")
+    scenario, method = built(*words, "method=inflora", "train.epochs=2", "train.batch_size=10")
+    before = {name: each.clone() for name, each in method.model.encoder.state_dict().items()}
+    learn(method, scenario.task(0))
+    changes = {n: each - before[n] for n, each in method.model.encoder.state_dict().items()}
+    moved = {name: change for name, change in changes.items() if change.any()}
+    ends = {".".join(name.split(".")[-2:]) for name in moved}
+    assert ends == ({"qkv.weight"} if model == "timm" else {"key.weight", "value.weight"})
+    for change in moved.values() if model == "timm" else ():
+        assert [bool(third.any()) for third in change.chunk(3)] == [False, True, True]
 
 
 def test_a_checkpoint_that_cannot_serve_is_refused_with_the_cause(tmp_path):

@@ -10,13 +10,13 @@ import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 
-from cl_runner.projection import AOP, CFOGD, GPM, KFOGD, OGD, OWM, PCAOGD
+from cl_runner.projection import AOP, CFOGD, GPM, KFOGD, OGD, OWM, PCAOGD, SGP, AdamNSCL
 from cl_runner.projection.vectors import flat
 from tests.projection.real_models import batch_norm_cnn, images, lora, outputs, texts, train
 
 EVERY_LOGIT = partial(OGD, logits="all")
 CF = partial(CFOGD, num_directions=24, iterations=8)
-GUARDS = [EVERY_LOGIT, PCAOGD, CF, KFOGD, OWM, AOP, GPM]
+GUARDS = [EVERY_LOGIT, PCAOGD, CF, KFOGD, OWM, AOP, GPM, SGP, AdamNSCL]
 ONE_OF_A_KIND = [EVERY_LOGIT, CF, KFOGD, OWM, GPM]
 
 

@@ -11,11 +11,11 @@ import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 
-from cl_runner.projection import CFOGD, GPM, KFOGD, OGD, OWM, PCAOGD
+from cl_runner.projection import CFOGD, GPM, KFOGD, OGD, OWM, PCAOGD, SGP, AdamNSCL
 from cl_runner.projection.vectors import flat
 
 CF = partial(CFOGD, num_directions=3, iterations=2)
-GUARDS = [OGD, PCAOGD, CF, KFOGD, OWM, GPM]
+GUARDS = [OGD, PCAOGD, CF, KFOGD, OWM, GPM, SGP, AdamNSCL]
 
 
 class Wrapped(nn.Module):

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 
-from cl_runner.projection import AOP, CFOGD, GPM, KFOGD, OGD, OWM, PCAOGD
+from cl_runner.projection import AOP, CFOGD, GPM, KFOGD, OGD, OWM, PCAOGD, SGP, AdamNSCL
 from cl_runner.projection.examples import gather, read
 from cl_runner.projection.vectors import flat
 from tests import oracles
@@ -23,7 +23,7 @@ SPANS = [
     partial(CFOGD, num_directions=6, iterations=3),
 ]
 KRONECKER = [KFOGD, partial(KFOGD, hard=True, rank=3)]
-GUARDS = [*SPANS, OWM, AOP, *KRONECKER, partial(GPM, threshold=0.6)]
+GUARDS = [*SPANS, OWM, AOP, *KRONECKER, SGP, AdamNSCL, partial(GPM, threshold=0.6)]
 OPTIMIZERS = [
     partial(torch.optim.SGD, lr=0.05, momentum=0.9),
     partial(torch.optim.Adam, lr=0.01),
@@ -160,6 +160,9 @@ def test_examples_are_drawn_from_the_whole_loader():
         (lambda: KFOGD(mlp(), floor=-1), "floor"),
         (lambda: KFOGD(mlp(), rank=0), "rank"),
         (lambda: GPM(mlp(), 95), "up to 1"),
+        (lambda: GPM(mlp(), threshold_growth=-1), "threshold_growth"),
+        (lambda: SGP(mlp(), alpha=-1), "alpha"),
+        (lambda: AdamNSCL(mlp(), 0.5), "1 or more"),
         (lambda: OWM(nn.GRU(2, 2)).consolidate([(torch.ones(3, 2),) * 2]), "no linear map"),
     ],
 )
@@ -170,10 +173,14 @@ def test_mistakes_are_named(mistake, message):
 
 @pytest.mark.parametrize(
     ("guard", "name"),
-    [(OGD, "ogd"), (PCAOGD, "pca_ogd"), (CFOGD, "cf_ogd"), (GPM, "gpm"), (KFOGD, "kf_ogd")],
+    [
+        *[(OGD, "ogd"), (PCAOGD, "pca_ogd"), (CFOGD, "cf_ogd"), (KFOGD, "kf_ogd")],
+        *[(GPM, "gpm"), (SGP, "sgp"), (AdamNSCL, "adam_nscl")],
+    ],
 )
 def test_defaults_are_the_runners(guard, name):
     settings = job(f"method={name}").config["method"]
+    settings = {key: value for key, value in settings.items() if value is not None}
     defaults = {key: each.default for key, each in inspect.signature(guard).parameters.items()}
     shared = {
         key: value for key, value in defaults.items() if key in settings and value is not None

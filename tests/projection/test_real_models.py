@@ -6,7 +6,7 @@ from functools import cache, partial
 import pytest
 import torch
 
-from cl_runner.projection import AOP, CFOGD, GPM, KFOGD, OGD, OWM, PCAOGD
+from cl_runner.projection import AOP, CFOGD, GPM, KFOGD, OGD, OWM, PCAOGD, SGP, AdamNSCL
 from tests.projection.real_models import REAL_MODELS, loss_of, outputs, train
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:There is a performance drop")]
@@ -20,6 +20,8 @@ GUARDS = {
     "OWM": (OWM, 0.5),
     "AOP": (AOP, 0.5),
     "GPM": (GPM, 0.1),
+    "SGP": (SGP, 0.25),
+    "AdamNSCL": (AdamNSCL, 0.1),
 }
 
 

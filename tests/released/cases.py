@@ -56,8 +56,22 @@ METHODS = {
     "rpsnet": f"method=rpsnet {CLASSES} method.modules=3 method.candidates=2 method.buffer_size=60",
     "hnet": f"{HNET} {CLASSES}",
 }
-CASES = METHODS | {
+# Release 0.1.0 did not have these, and stored no checkpoints of them.
+LATER_METHODS = {
     "kf_ogd": f"method=kf_ogd {TASKS}",
+    "sgp": f"method=sgp {TASKS} method.threshold_growth=0.003",
+    "trgp": f"method=trgp {TASKS}",
+    "adam_nscl": f"method=adam_nscl {MLP} train.epochs=4 train.batch_size=16 train.lr=0.01",
+    "inflora": f"method=inflora {CLASSES} method.rank=3",
+    "derpp": f"method=derpp {REPLAY}",
+    "er_ace": f"method=er_ace {REPLAY}",
+    "si": f"method=si {TASKS}",
+    "ncm": "method=ncm scenario=class_il",
+}
+ALL_METHODS = METHODS | LATER_METHODS
+CASES = ALL_METHODS | {
+    "superclass_lenet": "method=trgp model=superclass_lenet model.widths=[8] train.epochs=1 "
+    "scenario.num_tasks=2 scenario.train_per_class=10",
     "kf_ogd_truncated": f"method=kf_ogd model=lenet {IMAGES} model.freeze_convolutions=false "
     "method.rank=8 method.floor=0.1",
     "ogd_all_logits": f"{METHODS['ogd']} method.logits=all",

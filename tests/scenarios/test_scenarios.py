@@ -4,7 +4,7 @@ import torch
 from PIL import Image
 
 from cl_runner.errors import UserError
-from cl_runner.experiment.task_by_task import accuracy
+from cl_runner.experiment.scoring import accuracy
 from cl_runner.projection.vectors import flat
 from cl_runner.runs import deciding_settings
 from cl_runner.scenarios import Codec

@@ -218,8 +218,7 @@ def richest(words):
     return [*DATA, *words, "scenario.num_tasks=2"]
 
 
-RESUMED = {name: words for name, words in cases.METHODS.items() if name != "rls"} | {
-    "kf_ogd": f"method=kf_ogd {cases.TASKS}",
+RESUMED = {n: words for n, words in cases.ALL_METHODS.items() if n not in ("rls", "ncm")} | {
     "users": f"{cases.METHODS['sgd']} method._target_={OWN}.Subclass",
 }
 
@@ -271,7 +270,9 @@ def test_each_setting_makes_another_run_on_the_plain_path(words):
         ("method=hnet optimizer.nesterov=true", "optimizer.nesterov=true: it brings its own Adam"),
         ("method=icarl schedule=cosine", "schedule=cosine: it has its own, method.lr_milestones"),
         ("method=pgma schedule=plateau", "does not take schedule=plateau: it fits several"),
-        ("method=rls model=transformer", "rls does not take model=transformer"),
+        ("method=ncm augment=crop_flip", "ncm does not take augment=crop_flip: it takes no steps"),
+        ("method=adam_nscl optimizer=adamw", "it is defined with Adam"),
+        ("method=inflora model=timm model.lora_rank=2", "it adds its own branches"),
         ("method=rpsnet model=timm model.lora_rank=2", "does not take model.lora_rank=2"),
         ("method=aop train.clip_norm=1", "method.clip_norm"),
         ("scenario=online train.epochs=1 train.patience=2", "scenario=online has one"),

@@ -1,4 +1,4 @@
-"""The shortcut of OWM, AOP and GPM, for updates that are sums of gradients.
+"""The shortcut of OWM, AOP and the GPM family, for updates that are sums of gradients.
 
 A linear layer's gradient G is δᵀx, so G·P is δᵀ(xP): the batch's few rows are projected, and G is
 never formed.
@@ -6,7 +6,7 @@ never formed.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -19,11 +19,13 @@ from cl_runner.projection.layerwise.owm import OWM
 from cl_runner.scenarios import Task
 from cl_runner.training.loop import Batch
 
+AnyGPM = TypeVar("AnyGPM", bound=GPM)
+
 # Given a pass, one of its layers, and that layer's inputs x if its gradient is δᵀx. It returns xP.
 Visit = Callable[[Observation, Layer, Tensor | None, Batch], Tensor | None]
 
 
-def factored_gpm(method: Guarded[GPM], task: Task) -> dict[str, Any]:
+def factored_gpm(method: Guarded[AnyGPM], task: Task) -> dict[str, Any]:
     guard, known = method.guard, {}
     if not (guard.layers and _is_allowed(method)):
         return {}

@@ -79,8 +79,13 @@ class Reservoir:
     def __init__(self, device: torch.device) -> None:
         self.offered = torch.zeros((), dtype=torch.long, device=device)
 
-    def store(self, memory: Memory, x: Tensor, y: Tensor, is_new: Tensor) -> Tensor:
-        """Offer the new examples in turn. Gives each one's slot, the spare one if turned down."""
+    def store(
+        self, memory: Memory, x: Tensor, y: Tensor, is_new: Tensor, *besides: tuple[Tensor, Tensor]
+    ) -> Tensor:
+        """Offer the new examples in turn. Gives each one's slot, the spare one if turned down.
+
+        Each of `besides` is a table with a row for each slot, and the examples' rows for it.
+        """
         count = is_new.cumsum(0).add_(self.offered)  # n, for the n-th example of the stream
         drawn = torch.rand(len(y), dtype=torch.float64, device=y.device).mul_(count).long()
         slots = torch.where(count > memory.capacity, drawn, count - 1)
@@ -89,6 +94,8 @@ class Reservoir:
         rows = torch.arange(len(y), device=y.device)
         last = torch.zeros_like(memory.y).scatter_reduce_(0, slots, rows, "amax")[slots]
         memory.write(slots, x.index_select(0, last), y.index_select(0, last))
+        for table, values in besides:
+            table.index_copy_(0, slots, values.index_select(0, last))
         self.offered.copy_(count[-1])
         torch.clamp(self.offered, max=memory.capacity, out=memory.size)
         return slots

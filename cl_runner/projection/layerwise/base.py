@@ -105,13 +105,14 @@ class LayerGuard(Guard):
     def _consolidate(self, sample: list[Examples], survey: Watch) -> None:
         self._find_layers(survey)
         self._num_batches = len(sample)
-        learned = self._remember(
-            self.observe(partial(each.logits, self.model), len(each)) for each in sample
-        )
+        learned = self._remember(self._observations(sample))
         for name, memory in learned.items():
             require_finite(memory.values(), f"the inputs of {name}")
         self.memory = self.memory | learned
         self._anchors = {} if self._is_soft else self._matrices()
+
+    def _observations(self, sample: Sequence[Examples]) -> Iterator[Observation]:
+        return (self.observe(partial(each.logits, self.model), len(each)) for each in sample)
 
     def _find_layers(self, survey: Watch) -> None:
         """A weight is projected if all that the model does with it is one linear map."""

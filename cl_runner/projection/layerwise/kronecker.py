@@ -19,6 +19,8 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from cl_runner.projection.layerwise.inputs import eigenpairs
+
 
 class Spectrum(NamedTuple):
     """A sum of moments, which is kept in no other form."""
@@ -73,7 +75,7 @@ class Moment:
             level, trace = old.values[-1].double(), trace + old.values @ old.sizes
             root = old.vectors * (old.values[:-1].double() - level).clamp(min=0).sqrt()
         if self._probe is None:
-            values, vectors = _eigh(torch.addmm(weight * self.product, root, root.T))
+            values, vectors = eigenpairs(torch.addmm(weight * self.product, root, root.T))
             along = (self.product @ vectors * vectors).sum(0)
         else:
             own = self._root(self._probe.double())
@@ -99,16 +101,6 @@ class Moment:
 def sketch_width(size: int, rank: int) -> int:
     """Where eigenvalues fall slowly, the leading ones show only in a sketch wider than they."""
     return min(size, 2 * rank + 128)
-
-
-def _eigh(moments: Tensor) -> tuple[Tensor, Tensor]:
-    """Units that were always 0 are set aside: with many of them LAPACK may fail to converge."""
-    order = (moments.diagonal() > 0).argsort(stable=True)
-    live = order[int((moments.diagonal() <= 0).sum()) :]
-    values, vectors = torch.linalg.eigh(moments[live][:, live])
-    silent = torch.eye(len(order) - len(live)).to(moments)
-    vectors = torch.block_diag(silent, vectors)[order.argsort()]
-    return torch.cat([values.new_zeros(len(silent)), values]), vectors
 
 
 def _mean_of_rest(leading: Tensor, total: Tensor, rest: int) -> Tensor:

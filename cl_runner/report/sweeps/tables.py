@@ -21,7 +21,7 @@ from cl_runner.report.sweeps.benchmarks import TASK_KEYS, Benchmark
 from cl_runner.runs.records import override_key
 
 _ALL_COLUMNS = (
-    *("average_accuracy", "overall_accuracy", "forgetting", "backward_transfer"),
+    *("average_accuracy", "overall_accuracy", "forgetting", "backward_transfer", "logit_drift"),
     *("training_seconds", "state_bytes", "parameters"),
 )
 _BRIEF_COLUMNS = ("average_accuracy", "forgetting", "training_seconds")

@@ -7,7 +7,8 @@ from torch import nn
 from torch.testing import assert_close
 
 from cl_runner.projection import OWM
-from cl_runner.projection.layerwise.gpm import Inputs, extended_basis
+from cl_runner.projection.layerwise.gpm import extended_basis
+from cl_runner.projection.layerwise.inputs import Inputs
 from cl_runner.projection.layerwise.recursive import Projector
 from tests import oracles
 

@@ -1,0 +1,137 @@
+"""TRGP (Lin, Yang, Fan and Zhang 2022): GPM, in which a task may rescale what related ones froze.
+
+Task j has a basis Bⱼ of each layer's inputs, within GPM's M. A later task runs the layer with
+
+    W + Σⱼ W·Bⱼ·(Qⱼ − I)·Bⱼᵀ,
+
+over the tasks j of its trust region, and learns its own square Qⱼ. Training never changes W·Bⱼ.
+"""
+
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cl_runner.basics.ranges import Count, Fraction, Share
+from cl_runner.methods.base import Setup
+from cl_runner.methods.shared.branches import branching
+from cl_runner.methods.shared.factored import factored_gpm
+from cl_runner.methods.shared.guarded import Guarded
+from cl_runner.projection.examples import sample_rows
+from cl_runner.projection.layerwise.base import Memory
+from cl_runner.projection.layerwise.gpm import GPM, with_columns
+from cl_runner.projection.layerwise.inputs import ROUNDING, Inputs
+from cl_runner.projection.layerwise.layers import Layer, declared_layers
+from cl_runner.scenarios import Task
+
+Scalings = dict[str, dict[int, Tensor]]  # Qⱼ − I, by the layer's name and j
+
+
+class TaskBases(GPM):
+    """Its memory also has the basis of the latest task."""
+
+    def _extended(self, layer: Layer, inputs: Inputs, threshold: float) -> Memory:
+        """M's columns and the directions outside M compete by their energy on this task."""
+        basis = self._basis(layer)
+        values, vectors = inputs.spectrum_outside(basis)
+        energies, order = torch.cat([inputs.energy_along(basis), values.flip(0)]).sort(stable=True)
+        chosen = order[energies.cumsum(0) > max(1 - threshold, ROUNDING) * inputs.energy]
+        old = chosen[chosen < basis.shape[1]]
+        extended = with_columns(basis, vectors.flip(1)[:, : len(chosen) - len(old)])
+        latest = torch.cat([basis[:, old], extended[:, basis.shape[1] :]], dim=1)
+        return {"basis": extended, "latest": latest}
+
+
+class TRGP(Guarded[TaskBases]):
+    scenarios = ("task_il", "permuted", "rotated", "domain_il")
+    needs_task = True
+    static_step = True
+    caches_stem = True
+    predicts_with = ("bases", "scalings")
+    unchanged_by_steps = ("guard", "bases", "scalings")
+
+    def __init__(
+        self,
+        setup: Setup,
+        trust: Fraction,
+        region_size: Count,
+        threshold: Share,
+        first_threshold: Share,
+        threshold_growth: Fraction,
+        num_examples: Count,
+    ) -> None:
+        guard = partial(
+            TaskBases,
+            threshold=threshold,
+            first_threshold=first_threshold,
+            threshold_growth=threshold_growth,
+            num_examples=num_examples,
+        )
+        super().__init__(setup, guard)
+        self.trust, self.region_size, self.num_examples = trust, region_size, num_examples
+        self.bases: list[dict[str, Tensor]] = []  # Bⱼᵀ, by j and the layer's name
+        self.scalings: list[Scalings] = []  # by task
+        most = setup.num_tasks * (1 + region_size) * sum(4 * n.width**2 for n in self._layers())
+        setup.budget.reserve(most, "The tasks' bases and scalings", "Lower method.region_size.")
+
+    def learn(self, task: Task) -> None:
+        scalings = self._trust_regions(task) if task.index else {}
+        with self._scaled(scalings):
+            super().learn(task)
+        learned = {name: {j: q.detach() for j, q in qs.items()} for name, qs in scalings.items()}
+        self.scalings = [*self.scalings, learned]
+        if not task.is_last:
+            latest = {
+                name: each["latest"].T.contiguous() for name, each in self.guard.memory.items()
+            }
+            self.bases = [*self.bases, latest]
+
+    def shortcut(self, task: Task) -> dict[str, Any]:
+        return factored_gpm(self, task)
+
+    def predict(self, x: Tensor, task: int | None) -> Tensor:
+        assert task is not None
+        with self._scaled(self.scalings[task]):
+            return self.model(x)
+
+    def _trust_regions(self, task: Task) -> Scalings:
+        """Definition 1: the tasks with ‖G·Bⱼ‖ above `trust` times ‖G‖, and of those the nearest."""
+        projected = [layer.wiring for layer in self.guard.layers]
+        layers = [layer for layer in self._layers() if layer.wiring in projected]
+        regions: Scalings = {}
+        for layer, gradient in zip(layers, self._gradients(task, layers), strict=True):
+            bases = {j: each[layer.name] for j, each in enumerate(self.bases) if layer.name in each}
+            norms = {j: float((gradient @ basis.T).norm()) for j, basis in bases.items()}
+            nearest = sorted(norms, key=lambda j: -norms[j])[: self.region_size]
+            regions[layer.name] = {
+                j: nn.Parameter(gradient.new_zeros(len(bases[j]), len(bases[j])))
+                for j in nearest
+                if norms[j] > self.trust * gradient.norm()
+            }
+        return regions
+
+    def _gradients(self, task: Task, layers: list[Layer]) -> list[Tensor]:
+        generator = self.setup.seeds.generator("trust region", task.index)
+        rows = sample_rows(len(task), self.num_examples, generator).to(task.y.device)
+        sums = [layer.zeros(layer.outputs, layer.width) for layer in layers]
+        parameters = [each for layer in layers for each in layer.parameters]
+        for part in rows.split(self.guard.pass_size(self.setup.input_shape)) if layers else ():
+            loss = task.loss(self.model(task.x[part]), task.y[part], reduction="sum")
+            slopes = iter(torch.autograd.grad(loss, parameters, materialize_grads=True))
+            for total, layer in zip(sums, layers, strict=True):
+                total += layer.as_matrix([next(slopes) for _ in layer.parameters])
+        return sums
+
+    def _scaled(self, scalings: Scalings) -> AbstractContextManager[None]:
+        branches = []
+        for layer in self._layers():
+            for j, scaling in scalings.get(layer.name, {}).items():
+                basis = self.bases[j][layer.name]
+                branches.append((layer, [basis, scaling, layer.matrix() @ basis.T]))
+        return branching(self.model, branches)
+
+    def _layers(self) -> list[Layer]:
+        """Other linear maps, such as those within nn.MultiheadAttention, get GPM alone."""
+        return declared_layers(self.model, self.guard.candidates())

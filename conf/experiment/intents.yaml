@@ -1,0 +1,15 @@
+# @package _global_
+# MiniLM over the ten domains of CLINC150. docs/data.md says how to make the file, and
+# docs/later-methods.md how each method was tuned.
+defaults:
+  - override /dataset: table
+  - override /model: transformer
+
+dataset: {path: clinc150.csv}
+scenario: {classes_per_task: null}
+train: {epochs: 1, batch_size: 16}
+er: {replay_size: 16}
+
+sweeps:
+  - scenario=task_il,class_il method=ncm,rls
+  - scenario=task_il,class_il method=sgd,er,gpm,inflora,kf_ogd optimizer=adamw

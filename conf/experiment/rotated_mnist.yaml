@@ -1,0 +1,28 @@
+# @package _global_
+# Buzzega et al. 2020, Rotated MNIST. docs/later-methods.md says how each method was tuned.
+defaults:
+  - override /dataset: mnist
+  - override /scenario: rotated
+
+dataset: {normalize: false}
+scenario: {num_tasks: 20}
+model: {depth: 2, width: 100, bias: true, init: xavier}
+train: {epochs: 1, batch_size: 128, lr: 0.2, momentum: 0.0}
+er: {replay_size: 128, replay_from: whole_memory}
+derpp: {replay_size: 128}
+er_ace: {replay_size: 128}
+
+rules:
+  # The authors' rate is 0.2, on the mean loss of both batches. Ours adds their two means.
+  - when: {method: er}
+    train: {lr: 0.1}
+  - when: {method: derpp, method.buffer_size: 200}
+    method: {alpha: 1.0, beta: 0.5}
+    train: {lr: 0.1}
+  - when: {method: derpp, method.buffer_size: 500}
+    method: {alpha: 0.5, beta: 1.0}
+  - when: {method: si}
+    train: {lr: 0.1}
+
+sweeps:
+  - seed=range(10) method=sgd,si,kf_ogd,er,derpp,er_ace method.buffer_size=200,500

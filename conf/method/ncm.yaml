@@ -1,0 +1,6 @@
+_target_: cl_runner.methods.ncm.NCM
+name: ncm
+rules:
+  - when: {model: mlp} # untrained layers give no better features than the inputs
+    model: {depth: 0}
+  - ignores: [train, scenario.loss_over] # it takes no steps
