@@ -3,5 +3,7 @@ name: adam_nscl
 ratio: 10.0 # the paper's a: the null space has eigenvalues up to this many times the least
 normalize: false # divide each update by the root of the null space's size, as the authors' code does
 num_examples: 10000 # a task
-rules: # for Adam
-  - train: {lr: 0.001, momentum: 0.9}
+rules:
+  - train: {lr: 0.001, momentum: 0.9} # for Adam
+  - when: {model: mlp} # its covariances are singular; docs/later-methods.md gives the search
+    method: {ratio: 10000.0}

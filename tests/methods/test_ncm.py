@@ -14,7 +14,7 @@ def test_scores_are_cosines_to_the_means_of_frozen_features(words, digits):
     for task in tasks:
         learn(method, task)
     features = torch.cat(
-        [torch.nn.Sequential(*method.model)[:-1](task.x) for task in tasks]
+        [torch.nn.Sequential(*method.model.encoder)[:-1](task.x) for task in tasks]
     ).double()
     assert features.shape[1] == (20 if words else 196)
     y = torch.cat([task.y for task in tasks])

@@ -25,7 +25,8 @@ TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "vo
 
 
 def save_timm(folder, architecture="test_resnet"):
-    model = timm.create_model(architecture, num_classes=5, zero_init_last=False).eval()
+    options = {"zero_init_last": False} if "resnet" in architecture else {}
+    model = timm.create_model(architecture, num_classes=5, **options).eval()
     settings = {**model.pretrained_cfg, "mean": [0.3, 0.4, 0.5], "std": [0.2, 0.3, 0.4]}
     config = {"architecture": architecture, "num_classes": 5, "pretrained_cfg": settings}
     (folder / "config.json").write_text(json.dumps(config))
@@ -183,7 +184,7 @@ def test_every_method_trains_a_large_model_or_says_why_not(name, model, texts, t
 
 def test_rls_is_ridge_regression_on_a_frozen_encoders_features(texts, tmp_path):
     words = [*texts, "method=rls", "scenario=class_il", "method.num_features=0", "method.ridge=0.1"]
-    done, plain = run(tmp_path / "runs", *words), built(*texts, "method=ncm")[1].model
+    done, plain = run(tmp_path / "runs", *words), built(*texts, "method=sgd")[1].model
     tasks = [done.scenario.task(0), done.scenario.task(1)]
     x, y = torch.cat([task.x for task in tasks]), torch.cat([task.y for task in tasks])
     h = features_and_logits(plain, x)[0].detach().double()

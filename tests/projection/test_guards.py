@@ -179,7 +179,7 @@ def test_mistakes_are_named(mistake, message):
     ],
 )
 def test_defaults_are_the_runners(guard, name):
-    settings = job(f"method={name}").config["method"]
+    settings = job(f"method={name}", "model=lenet").config["method"]
     settings = {key: value for key, value in settings.items() if value is not None}
     defaults = {key: each.default for key, each in inspect.signature(guard).parameters.items()}
     shared = {

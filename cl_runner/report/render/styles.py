@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from cl_runner.report.naming import METHOD_ORDER, UNRANKED
 
-# Okabe and Ito's palette, then Paul Tol's. No 23 colours are all distinct to every eye, so the
+# Okabe and Ito's palette, then Paul Tol's. No 31 colours are all distinct to every eye, so the
 # markers differ too.
 _COLOURS = (
     *("#8a8a8a", "#56b4e9", "#009e73", "#d55e00", "#c2005f", "#0072b2", "#e69f00", "#cc79a7"),
-    *("#332288", "#882255", "#ddcc77", "#44aa99", "#999933", "#aa4499", "#117733", "#ee8866"),
-    *("#88ccee", "#cc6677", "#225555", "#bbcc33", "#663333", "#ffaabb"),
+    *("#aa3377", "#4477aa", "#666633", "#ee3377", "#77aadd", "#332288", "#882255", "#225522"),
+    *("#ddcc77", "#44aa99", "#999933", "#aa4499", "#117733", "#ee8866", "#88ccee", "#cc6677"),
+    *("#cc3311", "#222255", "#225555", "#bbcc33", "#663333", "#ffaabb"),
 )
 _MARKERS = "osD^vP<X>ph"
 
