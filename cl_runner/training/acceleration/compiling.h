@@ -9,7 +9,7 @@
 #if defined(__AVX512F__)
 enum { LANES = 16, ROWS = 8 };
 #elif defined(__AVX__)
-enum { LANES = 8, ROWS = 4 };
+enum { LANES = 8, ROWS = 6 };
 #else
 enum { LANES = 4, ROWS = 4 };
 #endif
@@ -22,17 +22,28 @@ typedef struct {
     long row, column; /* strides */
 } Matrix;
 
+/* GCC would else load it again for each product, and the loads would set the pace. */
+INLINE floats in_register(floats value) {
+#ifdef __AVX__
+    __asm__("" : "+v"(value));
+#endif
+    return value;
+}
+
 /* The first `done` lanes belong to the tile before, and are left as they are. */
 INLINE void tile(int rows, int vectors, int done, long depth, Matrix a, Matrix b, Matrix c,
                  float alpha, float beta) {
     static const int32_t lane[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     floats sum[ROWS][2] = {0};
-    for (long k = 0; k < depth; k++)
+    for (long k = 0; k < depth; k++) {
+        floats row[2];
+#pragma GCC unroll 2
+        for (int j = 0; j < vectors; j++) row[j] = in_register(((floats *)(b.at + k * b.row))[j]);
 #pragma GCC unroll 8
         for (int i = 0; i < rows; i++)
 #pragma GCC unroll 2
-            for (int j = 0; j < vectors; j++)
-                sum[i][j] += a.at[i * a.row + k * a.column] * ((floats *)(b.at + k * b.row))[j];
+            for (int j = 0; j < vectors; j++) sum[i][j] += a.at[i * a.row + k * a.column] * row[j];
+    }
 #pragma GCC unroll 8
     for (int i = 0; i < rows; i++)
 #pragma GCC unroll 2
@@ -72,7 +83,7 @@ static __attribute__((noinline)) void product(long m, long n, long depth, Matrix
 #define STRIPS(rows)                                                                              \
     for (; i + rows <= m; i += rows)                                                              \
         strip(rows, n, part, from(a, i, k), from(b, k, 0), from(c, i, 0), alpha, beta);
-        STRIPS(ROWS) STRIPS(2) STRIPS(1)
+        STRIPS(ROWS) STRIPS(4) STRIPS(2) STRIPS(1)
     }
 }
 
