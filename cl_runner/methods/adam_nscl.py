@@ -10,7 +10,7 @@ from typing import ClassVar
 import torch
 
 from cl_runner import projection
-from cl_runner.basics.ranges import AtLeastOne, Count
+from cl_runner.basics.ranges import AtLeastOne, Count, NonNegative
 from cl_runner.methods.base import Setup
 from cl_runner.methods.shared.guarded import Guarded
 
@@ -19,11 +19,20 @@ class AdamNSCL(Guarded[projection.AdamNSCL]):
     refuses: ClassVar = {"optimizer": "it is defined with Adam"}
 
     def __init__(
-        self, setup: Setup, ratio: AtLeastOne, normalize: bool, num_examples: Count
+        self,
+        setup: Setup,
+        ratio: AtLeastOne,
+        floor: NonNegative,
+        normalize: bool,
+        num_examples: Count,
     ) -> None:
         recipe = replace(setup.recipe, optimizer=partial(torch.optim.Adam))
         setup = replace(setup, recipe=recipe, shortcuts=replace(setup.shortcuts, recipe=recipe))
         guard = partial(
-            projection.AdamNSCL, ratio=ratio, normalize=normalize, num_examples=num_examples
+            projection.AdamNSCL,
+            ratio=ratio,
+            floor=floor,
+            normalize=normalize,
+            num_examples=num_examples,
         )
         super().__init__(setup, guard)

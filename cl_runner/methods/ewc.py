@@ -19,6 +19,8 @@ from cl_runner.training.loop import Batch
 class EWC(Method):
     """The loss is CE + λ/2·Σₜ Fₜ(w − wₜ)², their Eq. 3 with a term for each earlier task.
 
+    With `recentre`, every term is about the latest weights, as Huszár (2018) derives it.
+
     `batch_mean` is the form in the code of Lee et al. 2023: F is the square of one batch's mean
     gradient, and the loss is (CE + λ·ΣₜFₜ·(w − w_last)²)/(1 + λ).
     """
@@ -34,12 +36,14 @@ class EWC(Method):
         strength: NonNegative,
         fisher: Literal["per_sample", "batch_mean"],
         fisher_examples: Count,
+        recentre: bool | None = None,
     ) -> None:
         super().__init__(setup)
         if not self.shared_parameters():
             raise UserError("The tasks share no weights to protect. Give the model a hidden layer.")
         self.strength, self.fisher_examples = strength, fisher_examples
         self.per_sample = fisher == "per_sample"
+        self.recentre = bool(recentre)
         reserve_fisher(self, fisher_examples)
         if not self.per_sample:
             size = min(fisher_examples, setup.largest_task) * setup.activation_bytes
@@ -82,7 +86,7 @@ class EWC(Method):
             fisher = fisher_diagonal(network, task.x[rows], self.setup.activation_bytes)
             # A sum of quadratics is one quadratic, about the mean of their centres weighted by F.
             share = (fisher / (self.fisher + fisher)).nan_to_num(1)
-            self.centre = self.centre.lerp(flat(shared), share)
+            self.centre = flat(shared) if self.recentre else self.centre.lerp(flat(shared), share)
         else:
             loss = task.loss(self.model(task.x[rows]), task.y[rows])
             fisher = flat(torch.autograd.grad(loss, shared, materialize_grads=True)).square()

@@ -1,9 +1,8 @@
 _target_: cl_runner.methods.adam_nscl.AdamNSCL
 name: adam_nscl
 ratio: 10.0 # the paper's a: the null space has eigenvalues up to this many times the least
+floor: 0.03 # the least counts as this share of the mean or more; 0 is the paper's rule
 normalize: false # divide each update by the root of the null space's size, as the authors' code does
 num_examples: 10000 # a task
 rules:
   - train: {lr: 0.001, momentum: 0.9} # for Adam
-  - when: {model: mlp} # its covariances are singular; docs/later-methods.md gives the search
-    method: {ratio: 10000.0}

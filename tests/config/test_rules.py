@@ -96,6 +96,7 @@ IGNORED = [
     ("method=cf_ogd method.iterations=2 method.num_directions=2", "method.solver_lr=0.1,0.5"),
     ("method=gdumb method.epochs=1", "train.epochs=1,2 train.batch_size=4,8"),
     ("method=imm method.merge=mean", "method.fisher_examples=5,9"),
+    ("method=ewc method.fisher=batch_mean", "method.recentre=false,true"),
     ("method=lwf", "method.softmax=shared,per_task"),
     ("method=hnet method.chunk_size=500", "method.code_size=2,3 method.temperature=1,3"),
 ]

@@ -36,7 +36,7 @@ CASES = {
     "kf_ogd method.hard=true method.rank=20": TASKS,
     "sgp": TASKS,
     "trgp": TASKS,
-    "adam_nscl": [*TASKS, "train.lr=0.05", "method.ratio=1e5"],
+    "adam_nscl": [*TASKS, "train.lr=0.05"],
     "inflora": TASKS,
     "si": [*TASKS, "method.strength=5", "method.damping=0.1"],
     "ncm": ["scenario=class_il"],

@@ -55,9 +55,9 @@ def test_method_equals_its_guard(words, make_guard, recipe, digits):
 
 
 def test_adam_nscl_equals_its_guard_under_a_new_adam_for_each_task(digits):
-    words = "method=adam_nscl method.ratio=1e4 method.normalize=true model.depth=2"
+    words = "method=adam_nscl method.ratio=5 method.normalize=true model.depth=2"
     tasks, method, model, shared, _ = both(digits, words)
-    guard = AdamNSCL(model, 1e4, normalize=True, parameters=shared)
+    guard = AdamNSCL(model, 5, normalize=True, parameters=shared)
     assert_learn_alike(tasks, method, guard, lambda: torch.optim.Adam(model.parameters(), 0.02))
 
 

@@ -163,6 +163,7 @@ def test_examples_are_drawn_from_the_whole_loader():
         (lambda: GPM(mlp(), threshold_growth=-1), "threshold_growth"),
         (lambda: SGP(mlp(), alpha=-1), "alpha"),
         (lambda: AdamNSCL(mlp(), 0.5), "1 or more"),
+        (lambda: AdamNSCL(mlp(), floor=-1), "floor"),
         (lambda: OWM(nn.GRU(2, 2)).consolidate([(torch.ones(3, 2),) * 2]), "no linear map"),
     ],
 )
@@ -179,7 +180,7 @@ def test_mistakes_are_named(mistake, message):
     ],
 )
 def test_defaults_are_the_runners(guard, name):
-    settings = job(f"method={name}", "model=lenet").config["method"]
+    settings = job(f"method={name}").config["method"]
     settings = {key: value for key, value in settings.items() if value is not None}
     defaults = {key: each.default for key, each in inspect.signature(guard).parameters.items()}
     shared = {

@@ -21,7 +21,7 @@ GUARDS = {
     "AOP": (AOP, 0.5),
     "GPM": (GPM, 0.1),
     "SGP": (SGP, 0.25),
-    "AdamNSCL": (partial(AdamNSCL, ratio=1000), 0.25),
+    "AdamNSCL": (AdamNSCL, 0.25),
 }
 
 

@@ -16,6 +16,8 @@ class AdamNSCL(LayerGuard):
     """Keeps each update within U: the k eigenvectors of C = Σ xxᵀ, over all finished tasks, whose
     eigenvalues are at most `ratio` times the least.
 
+    The least counts as `floor` times the mean or more. That is not in the paper, whose rule leaves
+    a layer little to learn with where C is nearly singular.
     With `normalize`, the update is also divided by √k, as in the authors' code but not their paper.
     """
 
@@ -24,6 +26,7 @@ class AdamNSCL(LayerGuard):
         model: nn.Module,
         ratio: float = 10.0,
         *,
+        floor: float = 0.03,
         normalize: bool = False,
         num_examples: int = 10_000,
         parameters: Iterable[Tensor] | None = None,
@@ -33,7 +36,9 @@ class AdamNSCL(LayerGuard):
         require_positive(num_examples=num_examples)
         if not ratio >= 1:
             raise ValueError(f"ratio must be 1 or more, not {ratio}.")
-        self._ratio, self._is_soft = ratio, normalize
+        if not floor >= 0:
+            raise ValueError(f"floor must be 0 or more, not {floor}.")
+        self._ratio, self._floor, self._is_soft = ratio, floor, normalize
 
     def project(self, layer: Layer, update: Tensor) -> Tensor:
         """Δw = g·U·Uᵀ, for the optimizer's candidate g. Then Δw·C ≈ 0, their Condition 1."""
@@ -48,7 +53,8 @@ class AdamNSCL(LayerGuard):
             covariance = inputs.moments() + old.get("covariance", 0)
             values, vectors = eigenpairs(covariance)
             # Where C is singular, its least eigenvalue is rounding noise, and may be negative.
-            least = values.min().clamp(min=torch.finfo(torch.float32).eps * values.max())
+            noise = torch.finfo(torch.float32).eps * values.max()
+            least = torch.stack([values.min(), self._floor * values.mean(), noise]).max()
             null_space = vectors[:, values <= self._ratio * least].to(layer.zeros(0))
             learned[layer.name] = {"covariance": covariance, "null_space": null_space}
         return learned

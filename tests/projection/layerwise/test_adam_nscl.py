@@ -10,7 +10,7 @@ from cl_runner.projection import AdamNSCL
 @pytest.mark.parametrize("normalize", [False, True])
 def test_steps_are_adams_times_the_null_spaces_projector(normalize):
     model = nn.Linear(6, 3).double()
-    guard = AdamNSCL(model, 20, normalize=normalize)
+    guard = AdamNSCL(model, 20, floor=0, normalize=normalize)
     scales = torch.tensor([5, 3, 1, 0.1, 0.1, 0.2]).double()
     old = [torch.randn(30, 6).double() * scales, torch.randn(4, 6).double() * scales.roll(1)]
     for x in old:
@@ -39,7 +39,10 @@ def test_steps_are_adams_times_the_null_spaces_projector(normalize):
 @pytest.mark.parametrize("scale", [1e-4, 1, 1e4])
 def test_with_a_singular_covariance_all_its_null_space_learns_and_no_old_output_moves(scale):
     model, old = nn.Linear(20, 3, bias=False), scale * torch.randn(50, 5) @ torch.randn(5, 20)
-    guard, optimizer = AdamNSCL(model), torch.optim.AdamW(model.parameters(), 0.1, weight_decay=1)
+    guard, optimizer = (
+        AdamNSCL(model, floor=0),
+        torch.optim.AdamW(model.parameters(), 0.1, weight_decay=1),
+    )
     guard.attach(optimizer)
     guard.consolidate([(old, torch.zeros(50))])
     assert guard.memory["weight"]["null_space"].shape == (20, 15)
@@ -50,3 +53,10 @@ def test_with_a_singular_covariance_all_its_null_space_learns_and_no_old_output_
         optimizer.step()
     assert (model(old) - before).norm() < 1e-5 * before.norm()
     assert torch.equal(model(x).argmax(1), y)
+
+
+@pytest.mark.parametrize(("floor", "free"), [(0, 1), (0.01, 3)])
+def test_the_floor_keeps_one_silent_input_from_barring_the_weak_ones(floor, free):
+    guard = AdamNSCL(nn.Linear(5, 2, bias=False), floor=floor)
+    guard.consolidate([(torch.tensor([0, 0.1, 1.9, 2.1, 95.9]).sqrt().diag(), torch.zeros(5))])
+    assert guard.project(guard.layers[0], torch.eye(5)).trace() == pytest.approx(free)
