@@ -6,3 +6,5 @@ rules: # the methods' and the scenarios' values are for SGD
   - train: {lr: 0.001, momentum: 0.9}
   - when: {model: [timm, transformer], model.pretrained: true, model.lora_rank: null}
     train: {lr: 0.0001}
+  - when: {method: inflora} # which trains adapters alone
+    train: {lr: 0.001}

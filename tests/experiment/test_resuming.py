@@ -65,6 +65,7 @@ def assert_same(one, other):
     [
         *((model(name), 0) for name in ("Annealed", "Noisy", "counting_hook")),
         *((model("Annealed", under), 0) for under in ("ogd", "gpm", "owm", "er", "lwf")),
+        *((model("Annealed", under), 0) for under in ("trgp", "inflora", "si", "er_ace")),
         *((method(name), 0) for name in ("Teacher", "AdamOfLearn", "TransientAdam", "LocalAdam")),
         (method("Masking"), 0),
         (f"method=ewc method.strength=1 method._target_={OWN}.Stiffer", 0),

@@ -8,10 +8,13 @@ from tests import oracles
 from tests.support import batches_of, built, learn
 
 
-@pytest.mark.parametrize("fisher", ["per_sample", "batch_mean"])
+@pytest.mark.parametrize(
+    ("fisher", "recentre"), [("per_sample", False), ("per_sample", True), ("batch_mean", False)]
+)
 @pytest.mark.parametrize("scenario_name", ["task_il", "class_il"])
-def test_training_descends_on_the_penalised_loss(scenario_name, fisher, digits):
+def test_training_descends_on_the_penalised_loss(scenario_name, fisher, recentre, digits):
     settings = f"method=ewc method.fisher={fisher} method.strength=8 scenario={scenario_name}"
+    settings += " method.recentre=true" * recentre
     small = "model.depth=1 model.width=10 train.epochs=2 train.lr=0.05 train.momentum=0"
     scenario, method = built(*digits, *f"{settings} {small} scenario.train_per_class=20".split())
     plain, names, terms = copy.deepcopy(method.model).double(), method.shared_parameters(), []
@@ -32,6 +35,7 @@ def test_training_descends_on_the_penalised_loss(scenario_name, fisher, digits):
         else:
             loss = task.loss(plain(task.x.double()), task.y)
             diagonal = oracles.vector(torch.autograd.grad(loss, weights)).square()
+        terms = [(f, flat(weights)) for f, _ in terms] if recentre else terms
         terms.append((diagonal, flat(weights)))
         learn(method, task)
     assert (flat(method.model.parameters()) - flat(plain.parameters())).abs().max() < 1e-5

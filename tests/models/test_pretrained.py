@@ -203,6 +203,7 @@ def test_inflora_changes_attentions_keys_and_values_alone(model, texts, tmp_path
         save_timm(tmp_path, "test_vit")
     words = texts if model == "transformer" else timm_run(tmp_path, "model.image_size=32")
     scenario, method = built(*words, "method=inflora", "train.epochs=2", "train.batch_size=10")
+    assert job(*words, "method=inflora", "optimizer=adamw").config["train"]["lr"] == 0.001
     before = {name: each.clone() for name, each in method.model.encoder.state_dict().items()}
     learn(method, scenario.task(0))
     changes = {n: each - before[n] for n, each in method.model.encoder.state_dict().items()}
