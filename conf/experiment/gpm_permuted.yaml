@@ -9,5 +9,12 @@ model: {depth: 2, width: 100, bias: false, init: torch}
 train: {epochs: 5, batch_size: 10, lr: 0.01, momentum: 0.0}
 trgp: {trust: 0.2} # as in its authors' script for this problem
 
+rules:
+  - when: {method: kf_ogd}
+    method: {num_examples: 20000}
+    train: {lr: 0.02}
+  - ewc: {strength: 10.0, recentre: true}
+    si: {strength: 0.1}
+
 sweeps:
   - seed=range(5) method=gpm,trgp,kf_ogd,sgp,owm,ewc,si
