@@ -1,4 +1,4 @@
-"""docs/results.md says what the report computes from the reference runs."""
+"""The docs' tables of results say what the report computes from the reference runs."""
 
 import re
 from pathlib import Path
@@ -22,12 +22,12 @@ def groups():
 
 @pytest.fixture(scope="module")
 def comparisons(groups):
-    return [each for each in compare(groups) if each.verdict and each.ours and not each.cell.task]
+    return [each for each in compare(groups) if each.ours and not each.cell.task]
 
 
-def page_rows(*heading):
+def page_rows(*heading, name="results.md"):
     """The rows of the page's tables whose heading starts so, with a bare name for the method."""
-    page = (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / name).read_text(encoding="utf-8")
     rows = []
     for table in re.findall(r"(?:^\|.*\n)+", page, re.MULTILINE):
         table = re.sub(r"`(\w+)`[^|]*", r"\1", table)
@@ -45,12 +45,13 @@ def as_on_the_page(table):
         yield [re.match(r"\w+", method)[0], seeds, ours, paper.partition(" ")[0], *rest]
 
 
-def test_each_row_has_the_reports_figures_verdict_and_labels(comparisons):
+@pytest.mark.parametrize("page", ["results.md", "later-methods.md"])
+def test_each_row_has_the_reports_figures_verdict_and_labels(page, comparisons):
     computed = []
     for name, item in published_items().items():
         own = [each for each in comparisons if each.cell.item == name]
         computed += as_on_the_page(comparison_table(item, own, brief=True))
-    rows = page_rows("Problem", "Method", "Seeds", "Ours", "Paper", "Verdict", "Labels")
+    rows = page_rows("Problem", "Method", "Seeds", "Ours", "Paper", "Verdict", "Labels", name=page)
     assert [row for row in rows if row[1:] not in computed] == []
 
 
@@ -65,7 +66,7 @@ def test_so_has_each_cell_of_the_baselines(comparisons, column, seeds):
     computed = {
         (each.group.method, f"{each.ours.mean:.1f} ({each.cell.published.mean:.1f}) {each.verdict}")
         for each in comparisons
-        if each.ours.seeds == seeds and not each.labels
+        if each.verdict and each.ours.seeds == seeds and not each.labels
     }
     unsaid = f" {Verdict.TOO_FEW_SEEDS}" * (seeds == 1)
     rows = page_rows("Method", column)
