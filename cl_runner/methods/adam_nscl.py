@@ -5,7 +5,7 @@ The equations are in projection/layerwise/adam_nscl.py.
 
 from dataclasses import replace
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 
@@ -26,7 +26,8 @@ class AdamNSCL(Guarded[projection.AdamNSCL]):
         normalize: bool,
         num_examples: Count,
     ) -> None:
-        recipe = replace(setup.recipe, optimizer=partial(torch.optim.Adam))
+        adam: partial[Any] = partial(torch.optim.Adam)
+        recipe = replace(setup.recipe, optimizer=adam)
         setup = replace(setup, recipe=recipe, shortcuts=replace(setup.shortcuts, recipe=recipe))
         guard = partial(
             projection.AdamNSCL,
