@@ -65,9 +65,19 @@ class PCAOGD(Orthogonal):
     too_large = "The basis", "Lower method.max_examples or method.num_directions."
 
     def __init__(
-        self, setup: Setup, num_directions: Count, max_examples: Count, project_every: Count
+        self,
+        setup: Setup,
+        num_directions: Count,
+        max_examples: Count,
+        project_every: Count,
+        running_sums: bool | None = None,
     ) -> None:
-        guard = partial(guards.PCAOGD, num_directions=num_directions, max_examples=max_examples)
+        guard = partial(
+            guards.PCAOGD,
+            num_directions=num_directions,
+            max_examples=max_examples,
+            running_sums=bool(running_sums),
+        )
         super().__init__(setup, guard, project_every)
 
 

@@ -41,13 +41,17 @@ def assert_same_weights(method, model, start):
         (f"method=ogd {SPAN}", partial(OGD, num_directions=6)),
         (f"method=pca_ogd {SPAN}", partial(PCAOGD, num_directions=6)),
         (
+            f"method=pca_ogd {SPAN} method.running_sums=true",
+            partial(PCAOGD, num_directions=6, running_sums=True),
+        ),
+        (
             f"method=cf_ogd {SPAN} method.iterations=3",
             partial(CFOGD, num_directions=6, iterations=3),
         ),
         ("method=gpm", GPM),
         ("method=sgp method.alpha=3", partial(SGP, alpha=3)),
     ],
-    ids=["ogd", "pca_ogd", "cf_ogd", "gpm", "sgp"],
+    ids=["ogd", "pca_ogd", "running_sums", "cf_ogd", "gpm", "sgp"],
 )
 def test_method_equals_its_guard(words, make_guard, recipe, digits):
     tasks, method, model, shared, new_optimizer = both(digits, f"{words} model.depth=2 {recipe}")

@@ -29,17 +29,28 @@ def example_directions(
 
 
 def principal_directions(
-    network: Network, x: Tensor, y: Tensor, count: int, generator: torch.Generator
+    network: Network,
+    x: Tensor,
+    y: Tensor,
+    count: int,
+    generator: torch.Generator,
+    running_sums: bool = False,
 ) -> Tensor:
     """The top right singular vectors of the true logits' gradients G (Doan et al. 2021).
 
-    They are Gᵀv/σ for the top eigenvectors v of G·Gᵀ, so G itself is never formed.
+    They are Gᵀv/σ for the top eigenvectors v of G·Gᵀ, so G itself is never formed. With
+    `running_sums`, L·G takes the place of G, for the lower triangle of ones L.
     """
     gradients = _true_logit_gradients(network, x, y)
     exact = gradients.to(torch.float64)
-    values, vectors = _top_eigenpairs(exact.gram(exact), count, generator)
+    gram = exact.gram(exact)
+    if running_sums:
+        gram.cumsum_(0).cumsum_(1)  # L·G·Gᵀ·Lᵀ
+    values, vectors = _top_eigenpairs(gram, count, generator)
     kept = values > 1e-10 * values.max()
     coefficients = (vectors[:, kept] * values[kept].rsqrt()).T
+    if running_sums:
+        coefficients = coefficients.flip(1).cumsum(1).flip(1)  # vᵀ·L
     return gradients.combine(coefficients.to(gradients.parts[0].delta.dtype))
 
 

@@ -201,7 +201,10 @@ class OGD(SpanGuard):
 
 
 class PCAOGD(SpanGuard):
-    """Protects the principal components of those gradients over the task (Doan et al. 2021)."""
+    """Protects the principal components of those gradients over the task (Doan et al. 2021).
+
+    `running_sums` adds to each gradient all those before it, as the code of Lee et al. does.
+    """
 
     _advice = f"Lower max_examples or num_directions, {_LAYERWISE}"
 
@@ -211,10 +214,12 @@ class PCAOGD(SpanGuard):
         num_directions: int = 100,
         *,
         max_examples: int = 10000,
+        running_sums: bool = False,
         parameters: Iterable[Tensor] | None = None,
         seed: int = 0,
     ) -> None:
         super().__init__(model, num_directions, max_examples, parameters, seed)
+        self._running_sums = running_sums
 
     def peak_bytes(self, num_tasks: int, num_examples: int) -> int:
         examples = min(self._max_examples, num_examples)
@@ -225,7 +230,9 @@ class PCAOGD(SpanGuard):
         network, x, y = self._labelled(sample)
         count = min(self._max_examples, sum(map(len, sample)))  # of tokens, too
         rows = sample_rows(len(x), count, self.generator)
-        return principal_directions(network, x[rows], y[rows], self.num_directions, self.generator)
+        return principal_directions(
+            network, x[rows], y[rows], self.num_directions, self.generator, self._running_sums
+        )
 
 
 class CFOGD(SpanGuard):

@@ -49,6 +49,8 @@ rules:
     label: other features
   - when: {method.solver: power}
     remark: our solver
+  - when: {method.running_sums: true}
+    remark: running sums, as in the authors' code
 
 protocols:
   split_mnist:

@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from cl_runner.projection import PCAOGD
 from cl_runner.projection.examples import sample_rows
 from cl_runner.projection.gradients import fisher_diagonal
 from cl_runner.projection.span.basis import DenseBasis, Span
@@ -53,6 +54,23 @@ def test_principal_directions_are_the_top_singular_vectors(make):
     plain = torch.linalg.svd(plain_gradients(network, x, y), full_matrices=False).Vh[:4]
     found = principal_directions(network, x, y, 4, generator())
     assert_close(found.T @ found, plain.T @ plain, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("make", MODELS)
+def test_running_sums_are_those_of_a_gradient_that_is_never_zeroed(make):
+    network, (x, y) = network_of(make), examples(60)
+    sums = plain_gradients(network, x, y).cumsum(0)
+    plain = torch.linalg.svd(sums, full_matrices=False).Vh[:4]
+    found = principal_directions(network, x, y, 4, generator(), running_sums=True)
+    assert_close(found.T @ found, plain.T @ plain, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(("running_sums", "protected"), [(False, 1), (True, 0)])
+def test_running_sums_favour_the_mean_gradient_over_the_widest_spread(running_sums, protected):
+    x = torch.tensor([[1.0, 2.0], [1.0, -2.0]]).repeat(100, 1)  # which are the gradients too
+    guard = PCAOGD(torch.nn.Linear(2, 1, bias=False), 1, running_sums=running_sums)
+    guard.consolidate([(x, torch.zeros(200, dtype=torch.long))])
+    assert projector_of(guard.span, 2, torch.float32)[protected, protected] > 0.95
 
 
 @pytest.mark.parametrize("make", MODELS)
