@@ -6,9 +6,10 @@ defaults:
   - override /model: transformer
 
 dataset: {path: clinc150.csv}
-scenario: {classes_per_task: null}
+scenario: {classes_per_task: null, train_per_class: 50} # as many as in its "small" variant
 train: {epochs: 1, batch_size: 16}
 er: {replay_size: 16}
+kf_ogd: {num_examples: 300} # as gpm and inflora take
 
 sweeps:
   - scenario=task_il,class_il method=ncm,rls
