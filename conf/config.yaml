@@ -20,6 +20,7 @@ train:
   epochs: null
   batch_size: null
   lr: null
+  head_lr: null # a rate of its own for the output layer, as a new head on a pretrained model needs
   momentum: null # for Adam, beta 1
   weight_decay: 0.0
   clip_norm: null # the greatest length of a gradient

@@ -72,6 +72,8 @@ def check_recipe(config: Mapping[str, Any]) -> None:
         raise UserError(f"{chosen['train.patience']} compares epochs, and scenario=online has one.")
     if "augment" in chosen and config["scenario"]["name"] == "permuted":
         raise UserError(f"{chosen['augment']} needs images, and scenario=permuted scrambles them.")
+    if train["freeze_head"] and "train.head_lr" in chosen:
+        raise UserError(f"{chosen['train.head_lr']} has no effect with train.freeze_head=true.")
     if "train.validation_fraction" in chosen and "train.patience" not in chosen:
         raise UserError("train.validation_fraction is for train.patience or schedule=plateau.")
 

@@ -163,14 +163,15 @@ class Method:
         if is_idle and step is None and optimizer is None:
             raise UserError(
                 f"{type(self).__name__}.step does not use self.optimizer, so optimizer, schedule, "
-                "train.weight_decay and train.clip_norm would have no effect."
+                "train.head_lr, train.weight_decay and train.clip_norm would have no effect."
             )
 
     def new_optimizer(self, rate: Rate | None = None) -> Optimizer:
         """For the model, as the settings describe it."""
-        decays_heads = self.setup.head_per_task and self.setup.train.weight_decay
-        heads = head_of(self.model).parameters() if decays_heads else ()
-        return self.setup.recipe.new_optimizer(self.model.parameters(), rate, heads)
+        train = self.setup.train
+        decays_heads = self.setup.head_per_task and train.weight_decay > 0
+        head = head_of(self.model).parameters() if decays_heads or train.head_lr else ()
+        return self.setup.recipe.new_optimizer(self.model.parameters(), rate, head, decays_heads)
 
     def augment(self, x: Tensor) -> Tensor:
         """For stored examples that a step trains on. `batch.x` is augmented already."""

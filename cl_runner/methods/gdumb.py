@@ -67,6 +67,7 @@ class GDumb(Method):
     transient = ("rate",)
     refuses: ClassVar = {
         "schedule": "it has its own, method.anneal",
+        "train.head_lr": "its schedule has one rate",
         "train.patience": "its schedule plans for all of method.epochs",
         "train.clip_norm": "it has its own, method.clip_norm",
     }

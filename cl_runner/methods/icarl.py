@@ -31,6 +31,7 @@ class ICaRL(Method):
     refuses: ClassVar = {
         "dataset.stream": "it trains on one tensor of the task and its exemplars",
         "schedule": "it has its own, method.lr_milestones",
+        "train.head_lr": "its schedule has one rate",
         "train.patience": "its schedule plans for all of train.epochs",
         "train.weight_decay": "it has its own, method.weight_decay",
     }

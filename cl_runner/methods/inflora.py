@@ -85,7 +85,7 @@ class InfLoRA(Guarded[FreeInputs]):
         ]
         head = list(head_of(self.model).parameters())
         trained = [*head, *(b for _, (_, b) in branches)]
-        optimizer = self.setup.recipe.new_optimizer(trained, heads=head)
+        optimizer = self.setup.recipe.new_optimizer(trained, head=head, head_per_task=True)
         buffers = dict(self.model.named_buffers())
         with branching(self.model, branches), fixed_statistics(self.model, buffers):
             self.fit(task.among_own_classes(self.setup.num_outputs), optimizer=optimizer)

@@ -28,6 +28,7 @@ class Training:
     momentum: Fraction
     drop_last: bool
     freeze_head: bool
+    head_lr: Positive | None = None
     weight_decay: NonNegative = 0.0
     clip_norm: Positive | None = None
     patience: Count | None = None
@@ -48,7 +49,8 @@ class Recipe:
     def updates_follow_gradients(self) -> bool:
         """Whether an update is a sum of gradients, so that projecting those projects it."""
         is_sgd = self.optimizer.func is torch.optim.SGD and not self.optimizer.keywords
-        return is_sgd and not self.train.weight_decay and self.train.clip_norm is None
+        train = self.train
+        return is_sgd and not (train.weight_decay or train.clip_norm or train.head_lr)
 
     @property
     def validates(self) -> bool:
@@ -56,15 +58,20 @@ class Recipe:
         return self.train.patience is not None or watches_loss(self.schedule and self.schedule.func)
 
     def new_optimizer(
-        self, parameters: Iterable[Tensor], rate: Rate | None = None, heads: Iterable[Tensor] = ()
+        self,
+        parameters: Iterable[Tensor],
+        rate: Rate | None = None,
+        head: Iterable[Tensor] = (),
+        head_per_task: bool = False,
     ) -> Optimizer:
+        """`head` names those of the parameters that are the output layer's."""
         if self.updates_follow_gradients and self.schedule is None:
             return SGD(parameters, self.train.lr if rate is None else rate, self.train.momentum)
-        return self._from_torch(self.optimizer, parameters, rate, heads)
+        return self._from_torch(self.optimizer, parameters, rate, set(head), head_per_task)
 
     def new_adam(self, parameters: Iterable[Tensor], rate: Rate | None = None) -> TorchOptimizer:
         """For the methods that are defined with it."""
-        return self._from_torch(partial(torch.optim.Adam), parameters, rate, ())
+        return self._from_torch(partial(torch.optim.Adam), parameters, rate, set(), False)
 
     def new_scheduler(self, optimizer: torch.optim.Optimizer, steps: int) -> LRScheduler:
         assert self.schedule is not None
@@ -76,7 +83,8 @@ class Recipe:
         make: partial[Any],
         parameters: Iterable[Tensor],
         rate: Rate | None,
-        heads: Iterable[Tensor],
+        head: set[Tensor],
+        head_per_task: bool,
     ) -> TorchOptimizer:
         train, taken = self.train, inspect.signature(make).parameters
         given: dict[str, Any] = {"lr": train.lr if rate is None else rate}
@@ -88,7 +96,17 @@ class Recipe:
             given["betas"] = (train.momentum, *taken["betas"].default[1:])
         if make.func in (torch.optim.Adam, torch.optim.AdamW) and "fused" not in make.keywords:
             given["fused"] = True
-        return TorchOptimizer(parameters, partial(make, **given), train.clip_norm, heads)
+
+        def build(trained: list[Tensor]) -> torch.optim.Optimizer:
+            if train.head_lr is None:
+                return make(trained, **given)
+            groups = [
+                {"params": [each for each in trained if each not in head]},
+                {"params": [each for each in trained if each in head], "lr": train.head_lr},
+            ]
+            return make(groups, **given)
+
+        return TorchOptimizer(parameters, build, train.clip_norm, head if head_per_task else ())
 
 
 def watches_loss(scheduler: object) -> bool:

@@ -11,6 +11,10 @@ train: {epochs: 1, batch_size: 16}
 er: {replay_size: 16}
 kf_ogd: {num_examples: 300} # as gpm and inflora take
 
+rules:
+  - when: {optimizer: adamw}
+    train: {head_lr: 0.01}
+
 sweeps:
   - scenario=task_il,class_il method=ncm,rls
   - scenario=task_il,class_il method=sgd,er,gpm,inflora,kf_ogd optimizer=adamw

@@ -22,7 +22,7 @@ QUICK = [*DATA, *cases.CLASSES.split(), "method=sgd"]  # ten steps a task
 OWN = "tests.training.own_recipes"
 RICH = (
     "optimizer=adamw train.weight_decay=0.5 schedule=cosine augment=crop_flip train.patience=1 "
-    "train.clip_norm=1 train.precision=bfloat16"
+    "train.clip_norm=1 train.precision=bfloat16 train.head_lr=0.03"
 )
 
 
@@ -50,6 +50,8 @@ def warm_cosine(optimizer):
         ("train.weight_decay=0.1", partial(SGD, momentum=0.9, weight_decay=0.1), None),
         ("optimizer.nesterov=true", partial(SGD, momentum=0.9, nesterov=True), None),
         ("train.clip_norm=0.1", partial(SGD, momentum=0.9), None),
+        ("train.head_lr=0.1", partial(SGD, momentum=0.9), None),
+        ("train.head_lr=0.1 optimizer=adamw schedule=cosine", AdamW, cosine),
         ("schedule=cosine schedule.warmup=0.2", partial(SGD, momentum=0.9), warm_cosine),
         (
             "schedule=step",
@@ -68,7 +70,9 @@ def warm_cosine(optimizer):
 def test_a_fit_equals_torchs_own_loop(words, make, schedule):
     scenario, method = built(*QUICK, *words.split())
     task, plain = scenario.task(0), copy.deepcopy(method.model).double()
-    optimizer = make(plain.parameters(), lr=0.02)
+    *body, weight, bias = plain.parameters()
+    head = {"params": [weight, bias], "lr": 0.1 if "head_lr" in words else 0.02}
+    optimizer = make([{"params": body}, head], lr=0.02)
     scheduler = schedule and schedule(optimizer)
     for x, y, _ in batches_of(method, task):
         optimizer.zero_grad()
@@ -275,6 +279,8 @@ def test_each_setting_makes_another_run_on_the_plain_path(words):
         ("method=inflora model=timm model.lora_rank=2", "it adds its own branches"),
         ("method=rpsnet model=timm model.lora_rank=2", "does not take model.lora_rank=2"),
         ("method=aop train.clip_norm=1", "method.clip_norm"),
+        ("method=gdumb train.head_lr=0.1", "its schedule has one rate"),
+        ("train.freeze_head=true train.head_lr=0.1", "no effect with train.freeze_head"),
         ("scenario=online train.epochs=1 train.patience=2", "scenario=online has one"),
         ("scenario=permuted augment=crop_flip", "scrambles"),
         ("train.validation_fraction=0.2", "is for train.patience or schedule=plateau"),

@@ -38,6 +38,7 @@ class RPSnet(Method):
         "dataset.stream": "it trains on one tensor of the task and its exemplars",
         "optimizer": "it brings its own Adam, which takes train.lr and train.momentum",
         "schedule": "it has its own, method.lr_milestones",
+        "train.head_lr": "its schedule has one rate",
         "train.patience": "it keeps its best epoch by itself, on method.validation_fraction",
         "model.lora_rank": "its paths decide which weights learn",
     }

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 REFUSED_WITH_GENERATORS = {
     "dataset.stream": "it measures the range of a whole task for its generator",
     "optimizer": "it brings its own Adam, which takes train.lr and train.momentum",
+    "train.head_lr": "its Adam has one rate",
     "train.patience": "it fits several networks, and no one loss tells when all have finished",
     "train.precision": "it generates weights, which bfloat16 would round",
     "augment": "it replays a generator's samples, and that would learn the augmented images",

@@ -9,7 +9,7 @@ from cl_runner.models.parts import features_and_logits, inference_batches
 TAKES_NO_STEPS = dict.fromkeys(
     (
         *("optimizer", "schedule", "augment", "train.patience"),
-        *("train.weight_decay", "train.clip_norm", "train.precision"),
+        *("train.head_lr", "train.weight_decay", "train.clip_norm", "train.precision"),
     ),
     "it takes no steps, but solves for its weights in one pass",
 )

@@ -16,6 +16,7 @@ rules:
       augment.name: none
       train.weight_decay: 0
       train.precision: float32
+      train.head_lr: null
       train.clip_norm: null
       train.patience: null
       train.epochs: 500

@@ -23,6 +23,7 @@ protocols:
           train.momentum: 0
           train.weight_decay: 0
           train.precision: float32
+          train.head_lr: null
           train.clip_norm: null
           train.patience: null
           train.freeze_head: false
