@@ -8,6 +8,7 @@ from enum import StrEnum
 from cl_runner.report.groups import Group
 from cl_runner.report.papers.items import PublishedCell, published_file
 from cl_runner.report.papers.placement import Placement, place, place_rival
+from cl_runner.report.settings import fits
 from cl_runner.report.stats import Summary, squared_errors
 
 FEWEST_SEEDS = 3
@@ -80,6 +81,7 @@ class Comparison:
         """Why this figure is below the paper's, unless it is also below the miss on record."""
         for miss in published_file("known_misses")["misses"]:
             listed = (miss["item"], miss["method"]) == (self.cell.item, self.cell.method)
+            listed = listed and fits(self.group.settings, miss.get("when", {}))
             if listed and self.ours and (recorded := miss["ours"].get(self.cell.row)):
                 worse = judge(self.ours, self.ours._replace(mean=recorded)) == Verdict.BELOW
                 return None if worse else miss["cause"]

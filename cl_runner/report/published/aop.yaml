@@ -16,6 +16,7 @@ rules:
       augment.name: none
       train.weight_decay: 0
       train.precision: float32
+      train.head_lr: null
       train.clip_norm: null
       train.patience: null
   - fixed: {scenario.class_order: natural, scenario.train_per_class: null, model.name: mlp}
@@ -30,6 +31,10 @@ rules:
   # The paper's rules give alpha outright, and method.alpha multiplies that.
   - when: {method.name: [owm, aop], method.alpha: {other_than: [1, null]}}
     remark: "tuned beyond the paper: alpha times {method.alpha}"
+  - when: {method.name: aop, method.alpha: 1, method.alpha_rule: eq10, method.timing: eq11}
+    remark: as printed
+  - when: {method.name: aop, method.alpha: 1, method.alpha_rule: released, method.timing: running}
+    remark: as released
 
 protocols:
   batch:

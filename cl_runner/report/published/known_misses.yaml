@@ -1,5 +1,6 @@
 # Figures that are below the paper's, each with our mean and what is known of the cause.
-# `cl-report --check` passes on these, unless a figure is also `below` the mean given here.
+# `cl-report --check` passes on these, unless a figure is also `below` the mean given here. The first
+# entry that fits counts, so one for certain settings (`when`) stands before the general one.
 misses:
   - item: aop_table1
     method: aop
