@@ -15,6 +15,7 @@ rules:
     train: {lr: 0.02}
   - ewc: {strength: 10.0, recentre: true}
     si: {strength: 0.1}
+    owm: {alpha_rule: constant, alpha: 1000.0}
 
 sweeps:
   - seed=range(5) method=gpm,trgp,kf_ogd,sgp,owm,ewc,si

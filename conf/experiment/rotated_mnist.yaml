@@ -11,6 +11,7 @@ train: {epochs: 1, batch_size: 128, lr: 0.2, momentum: 0.0}
 er: {replay_size: 128, replay_from: whole_memory}
 derpp: {replay_size: 128}
 er_ace: {replay_size: 128}
+kf_ogd: {tolerance: 0.3}
 
 rules:
   # The authors' rate is 0.2, on the mean loss of both batches. Ours adds their two means.
