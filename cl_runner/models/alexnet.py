@@ -3,7 +3,7 @@
 from torch import nn
 
 from cl_runner.basics.ranges import Count
-from cl_runner.models.convolutional import ChannelsLast, image_shape
+from cl_runner.models.convolutional import ChannelsLast, PooledDropout, image_shape
 
 CONVOLUTIONS = ((64, 4, 0.2), (128, 3, 0.2), (256, 2, 0.5))  # channels, kernel, dropout
 SMALLEST_SIDE = 19
@@ -20,7 +20,7 @@ class AlexNet(nn.Sequential):
         layers: list[nn.Module] = [ChannelsLast()]
         for outputs, kernel, dropout in CONVOLUTIONS:
             layers += [nn.Conv2d(channels, outputs, kernel, bias=False), nn.BatchNorm2d(outputs)]
-            layers += [nn.ReLU(), nn.Dropout(dropout), nn.MaxPool2d(2)]
+            layers.append(PooledDropout(dropout))
             channels, sides = outputs, [(side - kernel + 1) // 2 for side in sides]
         layers.append(nn.Flatten())
         for inputs in (channels * sides[0] * sides[1], width):

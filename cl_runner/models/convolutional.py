@@ -67,7 +67,7 @@ class LeNet(nn.Module):
         return self
 
 
-class _PooledDropout(nn.Module):
+class PooledDropout(nn.Module):
     """Dropout, ReLU and 2×2 max pooling. It overwrites its input.
 
     torch's own dropout takes a quarter of these networks' time on a CPU. Here one random number
@@ -111,7 +111,7 @@ class CNN(nn.Sequential):
         layers: list[nn.Module] = [ChannelsLast()]
         for kernel, outputs in zip(kernels, self.CHANNELS, strict=True):
             convolution = nn.Conv2d(channels, outputs, kernel, bias=False)
-            layers += [nn.ReplicationPad2d(1), convolution, _PooledDropout(dropout)]
+            layers += [nn.ReplicationPad2d(1), convolution, PooledDropout(dropout)]
             channels, sides = outputs, [(side + 3 - kernel) // 2 for side in sides]
         super().__init__(
             *layers,
