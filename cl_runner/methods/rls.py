@@ -15,7 +15,7 @@ from cl_runner.basics.ranges import Natural, Positive
 from cl_runner.errors import Diverged, UserError
 from cl_runner.methods.base import Method, Setup
 from cl_runner.methods.shared.frozen import TAKES_NO_STEPS, feature_count, frozen_features
-from cl_runner.models import Transformer
+from cl_runner.models.pretrained import Transformer
 from cl_runner.scenarios import Task
 from cl_runner.training.products import fast_products
 
