@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from cl_runner.methods.shared.guarded import Guarded
-from cl_runner.projection import KFOGD
+from cl_runner.projection.layerwise.kfogd import KFOGD
 from cl_runner.projection.layerwise.kronecker import Filter
 from cl_runner.projection.layerwise.layers import Layer
 from cl_runner.scenarios import Task
