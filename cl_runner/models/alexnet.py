@@ -1,12 +1,29 @@
 """The AlexNet of Serrà et al. 2018, as Saha et al. 2021 use it for Split CIFAR-100."""
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from cl_runner.basics.ranges import Count
 from cl_runner.models.convolutional import ChannelsLast, PooledDropout, image_shape
 
 CONVOLUTIONS = ((64, 4, 0.2), (128, 3, 0.2), (256, 2, 0.5))  # channels, kernel, dropout
 SMALLEST_SIDE = 19
+
+
+class _AveragedPooledDropout(PooledDropout):
+    """In testing, the mean of its outputs in training (Wu and Gu 2015).
+
+    The plain maximum is far smaller, so the next BatchNorm's running statistics would not fit it.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training:
+            return super().forward(x)
+        pools = x.relu().unfold(2, 2, 2).unfold(3, 2, 2).flatten(4)
+        # A value wins if the k larger ones are dropped and it is not. Dropout's scaling cancels
+        # the chance of the latter.
+        chances = self.share ** torch.arange(4, dtype=x.dtype, device=x.device)
+        return pools.sort(descending=True).values @ chances
 
 
 class AlexNet(nn.Sequential):
@@ -20,7 +37,7 @@ class AlexNet(nn.Sequential):
         layers: list[nn.Module] = [ChannelsLast()]
         for outputs, kernel, dropout in CONVOLUTIONS:
             layers += [nn.Conv2d(channels, outputs, kernel, bias=False), nn.BatchNorm2d(outputs)]
-            layers.append(PooledDropout(dropout))
+            layers.append(_AveragedPooledDropout(dropout))
             channels, sides = outputs, [(side - kernel + 1) // 2 for side in sides]
         layers.append(nn.Flatten())
         for inputs in (channels * sides[0] * sides[1], width):

@@ -1,7 +1,10 @@
 """AlexNet and ResNet-18, and the memory that training them takes."""
 
+import itertools
+
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 from cl_runner.errors import UserError
@@ -29,6 +32,33 @@ def test_alexnet_refuses_exactly_the_images_that_would_vanish():
     assert AlexNet((1, 19, 19), 3, 4).eval()(torch.randn(1, 1, 19, 19)).shape == (1, 3)
     with pytest.raises(UserError, match="at least 19×19"):
         AlexNet((1, 18, 19), 3, 4)
+
+
+@pytest.mark.parametrize("share", [0.2, 0.5])
+def test_in_testing_alexnet_pools_to_the_mean_over_all_dropout_masks(share):
+    pool = next(each for each in AlexNet((1, 19, 19), 3, 4) if getattr(each, "share", 0) == share)
+    x, expected = torch.randn(2, 3, 5, 7).double(), 0
+    for kept in itertools.product([0, 1], repeat=4):
+        mask = torch.tensor(kept).view(2, 2).repeat(3, 4)[:5, :7]
+        chance = (1 - share) ** sum(kept) * share ** (4 - sum(kept))
+        expected += chance * F.max_pool2d(x.relu() * mask / (1 - share), 2)
+    torch.testing.assert_close(pool.eval()(x), expected)
+
+
+@torch.no_grad()
+def test_alexnets_running_statistics_fit_its_activations_in_testing():
+    torch.manual_seed(0)
+    model, x = AlexNet((1, 19, 19), 3, 32), torch.randn(256, 1, 19, 19)
+    norms = [each for each in model if isinstance(each, nn.BatchNorm1d | nn.BatchNorm2d)]
+    outputs = []
+    for norm in norms:
+        norm.momentum = 1
+    model(x)
+    for norm in norms:
+        norm.register_forward_hook(lambda _, __, output: outputs.append(output))
+    model.eval()(x)
+    # Under the plain maximum, the second layer's units are off by over 0.2 deviations.
+    assert outputs[1].mean((0, 2, 3)).square().mean().sqrt() < 0.05
 
 
 def test_resnet18_is_torchvisions_on_large_images_and_cifars_on_small_ones():
