@@ -46,7 +46,7 @@ def test_in_testing_alexnet_pools_to_the_mean_over_all_dropout_masks(share):
 
 
 @torch.no_grad()
-def test_alexnets_running_statistics_fit_its_activations_in_testing():
+def test_alexnets_running_means_fit_its_pooled_activations_in_testing():
     torch.manual_seed(0)
     model, x = AlexNet((1, 19, 19), 3, 32), torch.randn(256, 1, 19, 19)
     norms = [each for each in model if isinstance(each, nn.BatchNorm1d | nn.BatchNorm2d)]
@@ -57,8 +57,8 @@ def test_alexnets_running_statistics_fit_its_activations_in_testing():
     for norm in norms:
         norm.register_forward_hook(lambda _, __, output: outputs.append(output))
     model.eval()(x)
-    # Under the plain maximum, the second layer's units are off by over 0.2 deviations.
-    assert outputs[1].mean((0, 2, 3)).square().mean().sqrt() < 0.05
+    # Under the plain maximum, the second layer's units are off by 0.1 deviations.
+    assert outputs[1].mean((0, 2, 3)).square().mean().sqrt() < 0.02
 
 
 def test_resnet18_is_torchvisions_on_large_images_and_cifars_on_small_ones():

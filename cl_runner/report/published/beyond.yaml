@@ -16,10 +16,13 @@ rows:
     rules:
       - *own_network
       - when: {method.name: gpm, method.first_threshold: 0.9, method.threshold: 0.999}
-        remark: from a second search after a miss on test data
+        remark: &second_search from a second search after a miss on test data
   - name: Split CIFAR-100
     best: {item: cfogd_table5, row: Split CIFAR-100, method: cf_ogd}
-    rules: [*own_network]
+    rules:
+      - *own_network
+      - when: {method.name: kf_ogd, method.tolerance: 3, model.freeze_convolutions: false}
+        remark: *second_search
   - name: MNIST, 10 tasks
     best: {item: aop_table1, row: "MNIST, 10 tasks", method: aop}
     rules: [&one_pass {when: {method.name: rls}, remark: one computation for 10 tasks and online}]
