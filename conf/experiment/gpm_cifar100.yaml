@@ -14,6 +14,7 @@ rules:
     method: {threshold: 0.97, first_threshold: 0.97, threshold_growth: 0.003, num_examples: 125}
   - when: {method: sgp} # its authors' rate
     train: {lr: 0.05}
+  - kf_ogd: {tolerance: 3.0} # docs/later-methods.md gives the search
 
 sweeps:
   - seed=range(5) method=gpm,trgp,sgp,kf_ogd

@@ -14,6 +14,12 @@ kf_ogd: {num_examples: 300} # as gpm and inflora take
 rules:
   - when: {optimizer: adamw}
     train: {head_lr: 0.01}
+  - when: {optimizer: adamw, method: sgd}
+    train: {lr: 1.0e-5}
+  - when: {optimizer: adamw, method: er}
+    train: {lr: 3.0e-5}
+  - when: {scenario: task_il, method: kf_ogd}
+    method: {tolerance: 3.0}
 
 sweeps:
   - scenario=task_il,class_il method=ncm,rls
