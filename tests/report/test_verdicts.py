@@ -4,7 +4,7 @@ from statistics import fmean
 
 import pytest
 
-from cl_runner.report.papers import items, placement
+from cl_runner.report.papers import items, placement, verdicts
 from cl_runner.report.papers.items import (
     all_published_cells,
     estimated_cost,
@@ -182,6 +182,22 @@ def test_the_check_passes_on_a_known_miss_until_it_gets_worse(runs, report, mean
     outcome = report("--check")
     assert outcome.status == status
     assert {row["Cause"].startswith("New") for row in outcome.table("misses")} == {bool(status)}
+
+
+@pytest.mark.parametrize(("alpha", "status"), [(1, 0), (2, 1)])
+def test_a_known_miss_of_certain_settings_excuses_no_others(
+    runs, report, monkeypatch, alpha, status
+):
+    general = next(each for each in published_file("known_misses")["misses"] if is_online_aop(each))
+    special = general | {"when": {"method.alpha": 1}, "ours": dict.fromkeys(general["ours"], 70)}
+    monkeypatch.setattr(verdicts, "published_file", lambda _: {"misses": [special, general]})
+    settings = ONLINE_MNIST | {"method.name": "aop", "method.alpha": alpha}
+    write_seeds(runs, settings, [69.9, 70, 70.1])
+    assert report("--check").status == status
+
+
+def is_online_aop(miss):
+    return (miss["item"], miss["method"], miss.get("when")) == ("aop_table3", "aop", None)
 
 
 def test_a_new_paper_takes_one_file(runs, report, tmp_path, monkeypatch):
