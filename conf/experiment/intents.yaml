@@ -16,6 +16,10 @@ rules:
     train: {head_lr: 0.01}
   - when: {optimizer: adamw, method: sgd}
     train: {lr: 1.0e-5}
+  - when: {optimizer: adamw, method: sgd, scenario: class_il}
+    train: {lr: 3.0e-6}
+  - when: {optimizer: adamw, method: gpm, scenario: class_il}
+    train: {lr: 3.0e-4}
   - when: {optimizer: adamw, method: er}
     train: {lr: 3.0e-5}
   - when: {scenario: task_il, method: kf_ogd}

@@ -67,6 +67,8 @@ protocols:
         remark: tests with running statistics
       - when: {method.name: [gpm, trgp]}
         fixed: {method.threshold: 0.97, method.first_threshold: 0.97, method.threshold_growth: 0.003}
+      - when: {method.name: kf_ogd}
+        remark: tuned here
   superclass:
     where:
       dataset.name: cifar100
