@@ -21,6 +21,26 @@ misses:
       on their own.
   - item: aop_table3
     method: aop
+    when: {method.alpha: 1, method.alpha_rule: eq10, method.timing: eq11}
+    ours: {"MNIST, B=100": 73.00, "MNIST, B=500": 73.00, "MNIST, B=1000": 73.00}
+    cause: >-
+      The printed rule holds the old tasks but learns new ones poorly. The authors' code has another
+      rule.
+  - item: aop_table3
+    method: aop
+    when: {method.alpha: 1, method.alpha_rule: released}
+    ours: {"MNIST, B=100": 92.11, "MNIST, B=500": 92.11, "MNIST, B=1000": 92.11}
+    cause: >-
+      The authors' scripts keep the weights with the best test accuracy, and we keep the last.
+      How much that explains was not measured.
+  - item: aop_table3
+    method: aop
+    when: {model.width: 400}
+    ours: {"MNIST, B=100": 91.76, "MNIST, B=500": 91.76, "MNIST, B=1000": 91.76}
+    cause: >-
+      This is the replay methods' narrower network, with the alpha and rate tuned at width 1,000.
+  - item: aop_table3
+    method: aop
     ours: {"MNIST, B=100": 94.19, "MNIST, B=500": 94.19, "MNIST, B=1000": 94.19}
     cause: >-
       The authors' scripts keep the weights with the best test accuracy, and we keep the last.
