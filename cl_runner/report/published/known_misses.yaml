@@ -30,7 +30,7 @@ misses:
     method: aop
     when: {method.alpha: 1, method.alpha_rule: released}
     ours: {"MNIST, B=100": 92.11, "MNIST, B=500": 92.11, "MNIST, B=1000": 92.11}
-    cause: >-
+    cause: &best_epoch >-
       The authors' scripts keep the weights with the best test accuracy, and we keep the last.
       How much that explains was not measured.
   - item: aop_table3
@@ -42,9 +42,7 @@ misses:
   - item: aop_table3
     method: aop
     ours: {"MNIST, B=100": 94.19, "MNIST, B=500": 94.19, "MNIST, B=1000": 94.19}
-    cause: >-
-      The authors' scripts keep the weights with the best test accuracy, and we keep the last.
-      How much that explains was not measured.
+    cause: *best_epoch
   - item: aop_table3
     method: gss
     ours: {"MNIST, B=100": 37.29, "MNIST, B=500": 73.55}
