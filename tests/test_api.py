@@ -44,6 +44,8 @@ def test_a_dry_run_gives_costs_and_writes_nothing(tmp_path):
 def test_mistakes_and_failures_are_exceptions(mine):
     with pytest.raises(cl_runner.UserError, match=r"Did you mean train\.lr"):
         cl_runner.run("lr=1")
+    with pytest.raises(cl_runner.UserError, match="each override as an argument of its own"):
+        cl_runner.run("method=sgd,ewc train.lr=0.1")
     folder = mine({"method/own.yaml": "_target_: own.Own", "own.py": STEPS.format("1 // 0")})
     with pytest.raises(cl_runner.RunsFailed, match="ZeroDivisionError"):
         cl_runner.run("method=own,sgd", *TINY, config_dir=folder)

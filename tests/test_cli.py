@@ -50,6 +50,7 @@ def test_a_run_writes_its_files_and_is_then_skipped(command, tmp_path):
         ("experiment=table2", "does not exist"),
         ("train.lr=abc", "train.lr must be a number above 0, not abc"),
         ("train.lr=0,01", "Write train.lr=0.01"),
+        ("seed=0,,1", "Separate values by single commas"),
         ("train.epochs=1,-1", "train.epochs must be a whole number of 1 or more"),
         ("tune=no", "tune must be true or false"),
         ("method.solver=sgd", "must be power or adam"),

@@ -65,9 +65,12 @@ def parse(words: Iterable[str], loader: ConfigLoader) -> Axes:
             texts = override.sweep_string_iterator() if override.is_discrete_sweep() else []
             axes[key] = [Choice(parser.parse_override(f"x={t}").value(), t, sign) for t in texts]
         except HydraException as error:
+            advice = "Separate values by single commas"
+            if re.search(r"\s[\w+~./@]+=", text):
+                advice = "Give each override as an argument of its own"
             raise UserError(
-                f"{word} cannot be read. Separate values by single commas, and put text with "
-                f"other signs in two pairs of quotes: \"{key}='{text}'\"."
+                f"{word} cannot be read. {advice}, and put text with other signs in two pairs of "
+                f"quotes: \"{key}='{text}'\"."
             ) from error
         if is_for_hydra(key):
             raise UserError(f"{word}: Hydra's own settings cannot be swept.")
