@@ -1,6 +1,7 @@
 """The docs' tables of results say what the report computes from the reference runs."""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from cl_runner.report.groups import group_runs
 from cl_runner.report.papers.beyond import challenges
 from cl_runner.report.papers.items import published_items
 from cl_runner.report.papers.tables import beyond_table, comparison_table
-from cl_runner.report.papers.verdicts import Verdict, compare
+from cl_runner.report.papers.verdicts import Verdict, compare, verdicts_by_cell
 from cl_runner.runs.reading import read_runs
 
 ROOT = Path(__file__).parents[2]
@@ -71,6 +72,17 @@ def test_so_has_each_cell_of_the_baselines(comparisons, column, seeds):
     unsaid = f" {Verdict.TOO_FEW_SEEDS}" * (seeds == 1)
     rows = page_rows("Method", column)
     assert {(name, cell + unsaid) for name, *cells in rows for cell in cells if cell} <= computed
+
+
+def test_the_heatmaps_verdicts_are_counted_as_in_the_report(comparisons):
+    verdicts = verdicts_by_cell(each for each in comparisons if each.cell.item == "cfogd_fig3")
+    columns = ["matches", "above", "below", "too noisy to tell", "not comparable"]
+    stated = {
+        (method, verdict): int(count)
+        for method, *counts, _ in page_rows("Figure 3", *columns)
+        for verdict, count in zip(columns, counts, strict=True)
+    }
+    assert Counter(stated) == Counter((cell.method, verdict) for cell, verdict in verdicts.items())
 
 
 def test_every_miss_of_the_reference_runs_is_known(groups):

@@ -4,6 +4,18 @@
 misses:
   - item: aop_table1
     method: aop
+    when: {method.alpha: 1, method.alpha_rule: eq10, method.timing: eq11}
+    ours: {"MNIST, 10 tasks": 66.11}
+    cause: &untuned >-
+      The rule is untuned, at the paper's rate. The authors released no batch script for MNIST, so
+      their own settings are unknown.
+  - item: aop_table1
+    method: aop
+    when: {method.alpha: 1, method.alpha_rule: released}
+    ours: {"MNIST, 10 tasks": 77.71}
+    cause: *untuned
+  - item: aop_table1
+    method: aop
     ours: {"MNIST, 10 tasks": 93.88}
     cause: >-
       No cause found. The authors released no batch script for MNIST, so the network is that of
