@@ -62,16 +62,15 @@ def test_so_has_each_row_beyond_the_papers(groups):
     assert [row for row in rows if row[1:] not in computed] == []
 
 
-@pytest.mark.parametrize(("column", "seeds"), [("Memory of 100", 3), ("5 tasks", 1)])
-def test_so_has_each_cell_of_the_baselines(comparisons, column, seeds):
+@pytest.mark.parametrize("column", ["Memory of 100", "5 tasks"])
+def test_so_has_each_cell_of_the_baselines(comparisons, column):
     computed = {
         (each.group.method, f"{each.ours.mean:.1f} ({each.cell.published.mean:.1f}) {each.verdict}")
         for each in comparisons
-        if each.verdict and each.ours.seeds == seeds and not each.labels
+        if each.verdict and each.ours.seeds == 3 and not each.labels
     }
-    unsaid = f" {Verdict.TOO_FEW_SEEDS}" * (seeds == 1)
     rows = page_rows("Method", column)
-    assert {(name, cell + unsaid) for name, *cells in rows for cell in cells if cell} <= computed
+    assert {(name, cell) for name, *cells in rows for cell in cells if cell} <= computed
 
 
 def test_the_heatmaps_verdicts_are_counted_as_in_the_report(comparisons):

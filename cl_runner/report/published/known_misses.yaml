@@ -25,6 +25,24 @@ misses:
     ours: {"MNIST, 10 tasks": 93.69}
     cause: >-
       No cause found. The chosen alpha and rate lie at the edge of the four settings tried.
+  - item: aop_table1
+    method: lwf
+    ours: {"MNIST, 10 tasks": 10.09}
+    cause: >-
+      With one class a task nothing holds against the new output, so only the last class is kept.
+      The paper's LwF grows its network.
+  - item: aop_table2
+    method: imm
+    ours: {"MNIST, 5 tasks": 64.28}
+    cause: >-
+      No cause found. The paper does not name its merger, and IMM's code has no setting for this
+      problem.
+  - item: aop_icarl
+    method: icarl
+    ours: {"MNIST, 5 tasks": 90.91}
+    cause: >-
+      No cause found. The paper does not give its memory's size, and iCaRL's code has no setting
+      for MNIST.
   - item: aop_table2
     method: aop
     ours: {"MNIST, 5 tasks": 92.37}
