@@ -21,8 +21,8 @@ class Stop(BaseException):
     pass
 
 
-def method(name):
-    return f"method=sgd method._target_={OWN}.{name}"
+def method(name, under="sgd"):
+    return f"method={under} method._target_={OWN}.{name}"
 
 
 def model(name, under="sgd"):

@@ -14,6 +14,7 @@ from torch import nn
 
 from cl_runner.methods import Method
 from cl_runner.methods.ewc import EWC
+from cl_runner.methods.ogd import OGD
 
 
 def sequential(input_shape, num_outputs, **_):
@@ -207,6 +208,28 @@ class WarmsUp(Method):
 
 
 class Static(Method):
+    static_step = True
+
+
+class HoldsAGenerator(Method):
+    static_step = True
+
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.generator = torch.Generator().manual_seed(0)
+
+
+class DrawsFromIt(HoldsAGenerator):
+    static_step = True
+
+    def step(self, batch):
+        loss = super().step(batch)
+        last = list(self.model.parameters())[-1].detach()
+        last += 0.01 * torch.randn(last.shape, generator=self.generator)
+        return loss
+
+
+class StaticOGD(OGD):
     static_step = True
 
 

@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+import torch
 
 from tests.experiment.test_resuming import QUICK, assert_same, method, model
 from tests.support import job, run
@@ -51,6 +52,27 @@ def test_users_code_is_traced_only_if_asked_and_is_then_another_run(
     plain = job(f"output_dir={tmp_path}", *LONG, *words.split(), "execution=eager")
     assert bool(traces) == (fast.folder != plain.folder) == is_traced
     assert "runs eagerly" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    "words",
+    [method("HoldsAGenerator"), method("StaticOGD", "ogd") + " method.project_every=4"],
+)
+def test_a_generator_that_the_step_leaves_alone_does_not_stop_tracing(words, tmp_path, caplog):
+    fast = run(tmp_path, *LONG, *words.split(), "execution=traced")
+    assert "runs eagerly" not in caplog.text
+    plain = run(tmp_path, *LONG, *words.split(), "execution=eager")
+    assert fast.folder != plain.folder
+    torch.testing.assert_close(*(each.method.model.state_dict() for each in (fast, plain)))
+
+
+def test_a_step_that_draws_from_its_own_generator_runs_eagerly(tmp_path, caplog):
+    fast, plain = (
+        run(tmp_path / how, *LONG, *method("DrawsFromIt").split(), f"execution={how}")
+        for how in ("auto", "eager")
+    )
+    assert "draws from a generator of its own" in caplog.text
+    assert_same(fast, plain)
 
 
 def test_a_torch_without_the_private_interfaces_costs_only_speed(tmp_path, monkeypatch, caplog):

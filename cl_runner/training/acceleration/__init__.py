@@ -111,7 +111,14 @@ def _checking_and_undoing(state: Any, outside: tuple[type, ...]) -> Iterator[Non
         after = Capture(state, outside)
     finally:
         reinstate(state, before.record, outside)
-    captures = before, after, Capture(state, outside)
-    places = {tuple(tensor.data_ptr() for tensor in each.tensors) for each in captures}
-    if len(places) > 1 or not equal(before.record, after.record, tensors_too=False):
-        raise Untraceable("it changes more than the values in its tensors")
+    changed = Untraceable("it changes more than the values in its tensors")
+    if not equal(before.record, after.record, tensors_too=False):
+        raise changed
+    readings = before.tensors, after.tensors, Capture(state, outside).tensors
+    for old, new, again in zip(*readings, strict=True):
+        # A generator gives its state as a fresh copy of bytes, whose address says nothing.
+        if new.dtype == torch.uint8 and new.data_ptr() != again.data_ptr():
+            if not torch.equal(old, new):
+                raise Untraceable("it draws from a generator of its own")
+        elif not old.data_ptr() == new.data_ptr() == again.data_ptr():
+            raise changed
