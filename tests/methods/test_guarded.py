@@ -14,7 +14,10 @@ from tests.support import batches_of, built, learn
 SMALL = "model.width=10 train.epochs=4 train.batch_size=50 train.lr=0.02"
 SPAN = "method.num_directions=6"
 EQ11 = "method.timing=eq11 method.clip_norm=null method.alpha=2"
-ADAMW = "optimizer=adamw train.weight_decay=0.5 scenario=class_il model.bias=true"
+# With its usual ε, Adam scales the rounding in a barely active unit's gradient up to a whole step.
+EPS = 1e-4
+ADAMW = f"optimizer=adamw optimizer.eps={EPS} train.weight_decay=0.5 scenario=class_il"
+ADAMW += " model.bias=true"
 RECIPES = ["train.momentum=0", "train.momentum=0.8", ADAMW]
 
 
@@ -25,7 +28,9 @@ def both(digits, words):
     shared = [model.get_parameter(name) for name in method.shared_parameters()]
     optimizer = partial(torch.optim.SGD, list(model.parameters()), train.lr, train.momentum)
     if ADAMW in words:
-        optimizer = partial(torch.optim.AdamW, list(model.parameters()), train.lr, weight_decay=0.5)
+        optimizer = partial(
+            torch.optim.AdamW, list(model.parameters()), train.lr, eps=EPS, weight_decay=0.5
+        )
     return list(map(scenario.task, range(3))), method, model, shared, optimizer
 
 
