@@ -68,7 +68,7 @@ def assert_same(one, other):
         *((model("Annealed", under), 0) for under in ("trgp", "inflora", "si", "er_ace")),
         *((method(name), 0) for name in ("Teacher", "AdamOfLearn", "TransientAdam", "LocalAdam")),
         (method("Masking"), 0),
-        (f"method=ewc method.strength=1 method._target_={OWN}.Stiffer", 0),
+        (method("Stiffer", "ewc") + " method.strength=1", 0),
         (method("LazyAdam"), STEPS),
         (method("KeepsObjects"), None),
         (method("KeepsAnIterator"), 2 * STEPS + 8),

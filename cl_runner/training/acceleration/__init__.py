@@ -111,9 +111,9 @@ def _checking_and_undoing(state: Any, outside: tuple[type, ...]) -> Iterator[Non
         after = Capture(state, outside)
     finally:
         reinstate(state, before.record, outside)
-    changed = Untraceable("it changes more than the values in its tensors")
+    changes_more = "it changes more than the values in its tensors"
     if not equal(before.record, after.record, tensors_too=False):
-        raise changed
+        raise Untraceable(changes_more)
     readings = before.tensors, after.tensors, Capture(state, outside).tensors
     for old, new, again in zip(*readings, strict=True):
         # A generator gives its state as a fresh copy of bytes, whose address says nothing.
@@ -121,4 +121,4 @@ def _checking_and_undoing(state: Any, outside: tuple[type, ...]) -> Iterator[Non
             if not torch.equal(old, new):
                 raise Untraceable("it draws from a generator of its own")
         elif not old.data_ptr() == new.data_ptr() == again.data_ptr():
-            raise changed
+            raise Untraceable(changes_more)
