@@ -29,6 +29,10 @@ def run(
     last, prints what to try. Your random generators, torch's thread count and your own Hydra are
     left as they were.
 
+    Calls from several threads take turns, since a run seeds torch's global generator, and your
+    other threads must not draw from it meanwhile. For runs side by side, add
+    "hydra/launcher=parallel". A class from a notebook's cell works only without that launcher.
+
     Args:
         *overrides: Hydra overrides as on the command line, one in each string. A list of values,
             as in "seed=0,1", gives a run for each value.

@@ -1,4 +1,16 @@
-"""The command `cl-runner`. It reads the flags, and passes the overrides to `run_sweep`."""
+"""The command `cl-runner`, or `python -m cl_runner`. It passes the overrides to `run_sweep`.
+
+Hydra's flags, callbacks and plug-ins work as usual, with these differences:
+
+- A list of values makes a sweep even without `-m`.
+- `--cfg` prints each run's final settings. `--cfg all`, `--info` and `hydra.compose()` show Hydra's
+  own merge of the files, in which the values that `rules` fill in are still null.
+- `hydra.run.dir` and `hydra.sweep.dir` take the place of `output_dir`. A run's folder there is
+  always named by its hash, whatever `hydra.sweep.subdir` says.
+- A finished run that is skipped is not a job, so the callbacks do not hear of it.
+- A sweeper plug-in needs `tune=true`, since it gets validation accuracies and never a test score.
+  hydra-optuna-sweeper 1.3 works, but it pins Optuna below 3, so no extra installs it.
+"""
 
 import argparse
 import gc

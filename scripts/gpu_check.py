@@ -1,5 +1,9 @@
 """Checks and times the runner on a GPU, offline and within eight minutes, and writes one file.
 
+It runs the CUDA tests, compares each method with a run on the CPU and resumes it, times eager,
+traced and graphed steps, and times sweeps of 1, 4 and 16 jobs at once. MPS has no CUDA tests or
+graphs. The exit status is 1 if a section failed or ran out of time.
+
 Each section has a process and a time of its own, so one that crashes or hangs costs only its rest.
 """
 

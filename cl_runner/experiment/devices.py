@@ -1,4 +1,14 @@
-"""Choose a run's device, and make torch compute there exactly and repeatably."""
+"""Choose a run's device, and make torch compute there exactly and repeatably.
+
+A run turns off TF32, oneDNN's bfloat16 products and any autocast around it. On CUDA it also turns
+on deterministic kernels. Attention then uses torch's plain kernel, whose memory grows with the
+square of the sequence length. To keep the fused kernels, call
+`torch.use_deterministic_algorithms(True)` before `cl_runner.run`, without a parallel launcher. An
+operation that has no deterministic kernel is then an error.
+
+The device is not part of a run's name, although its rounding and its random draws differ from the
+CPU's. A checkpoint serves only its own kind of device: on another, the run starts again.
+"""
 
 import logging
 import os

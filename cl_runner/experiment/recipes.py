@@ -1,4 +1,22 @@
-"""Check and build a run's recipe, which is its optimizer, schedule and augmentation."""
+"""Check and build a run's recipe, which is its optimizer, schedule and augmentation.
+
+A user's file in one of these groups names a `_target_`. That gets the file's other keys, and:
+
+- An `optimizer` gets the parameters, `lr`, and `weight_decay` and `momentum` if it takes them. Its
+  `step` must need no closure.
+- A `schedule` gets the optimizer, and `total_steps` if it takes that. It advances after each step,
+  except that a `ReduceLROnPlateau` advances after each epoch.
+- An `augment` gets nothing more. It is then called on one example, with pixels from 0 to 1. It must
+  keep the shape, draw from torch's generator, and have no state.
+- A `tracker` gets the run's folder and config. It has `log(values, axis, step)` and `close()`.
+
+A `_target_` within the settings is built too, as in this file for `augment`:
+
+    _target_: torchvision.transforms.v2.Compose
+    transforms:
+      - {_target_: torchvision.transforms.v2.RandomResizedCrop, size: 32, scale: [0.5, 1.0]}
+      - {_target_: torchvision.transforms.v2.ColorJitter, brightness: 0.25}
+"""
 
 import inspect
 import pkgutil

@@ -1,4 +1,41 @@
-"""The contents of result.json, which docs/runs.md describes."""
+"""The contents of a run's result.json.
+
+    format_version    It is 1. Later releases read the files of earlier ones.
+    status            "done", or "diverged" if the loss stopped being finite in the task
+                      `diverged_in_task`. The metrics are then null.
+    overrides, flags  What the command line gave. `flags` is there only if it had --config-dir,
+                      --config-name or --config-path.
+    split             "test", or "validation" with tune=true.
+    average_accuracy, overall_accuracy, forgetting, backward_transfer
+                      runs/metrics.py defines these. Each is null if it needs an accuracy that a run
+                      with start_from could not measure.
+    logit_drift       The root mean square change of an earlier task's scores since it was learned,
+                      on up to 200 of its examples, averaged over those tasks. Scores that are not
+                      logits, such as those of ncm, have a scale of their own.
+    chance            For each task, the accuracy that it gets without looking at its inputs.
+    task_confusion    Row i and column j hold the percentage of task i's test examples that end up
+                      with a class of task j. It is null unless the tasks have their own classes
+                      in one head, and all are measured.
+    passed            For each task and layer, the share of a gradient step's length that the
+                      projection let pass on one batch at the task's start. Without a projection it
+                      is null.
+    higher_order      The measurement that higher_order_directions asks for.
+    classes, outputs  The labels of each task, and the label of each of the model's outputs.
+    earlier_tasks     The number of tasks that were learned before start_from. Lists by task include
+                      them, while `seconds` and the sizes in `data` do not.
+    test_sizes        The number of scored examples in each task.
+    seconds           The time in all, and in each phase.
+    state_bytes       The size of what the method carries between tasks, besides the model.
+    data              The data's sizes. For a user's data, `overlap` counts the scored examples that
+                      are also trained on.
+    kept_state, no_state_reason
+                      Whether the run wrote state.pt, and if not, why.
+    search            If trials=N chose this run: the number of `trials`, their `ranges`, the
+                      `chosen` values, and the keys whose values lie `at_edge`.
+
+`method`, `seed`, `parameters`, `stores_raw_data`, `versions`, `commit`, `device` and `threads` hold
+what their names say.
+"""
 
 from typing import Any
 

@@ -2,6 +2,8 @@
 
 A tracker is any class that is built from the run's folder and config, and has the methods `log` and
 `close`. A resumed run sends some values again, unchanged and at the same steps.
+
+The values have names such as `loss/task 1/train`, `accuracy/task 1` and `accuracy/average`.
 """
 
 import importlib

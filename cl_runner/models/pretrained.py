@@ -1,4 +1,8 @@
-"""A network from timm or Hugging Face under a new linear head, trained whole or through LoRA."""
+"""A network from timm or Hugging Face under a new linear head, trained whole or through LoRA.
+
+LoRA freezes BatchNorm's statistics along with the encoder's weights. A run's weights.pt holds the
+whole model either way, and the checkpoint's weights are part of the run's name.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator

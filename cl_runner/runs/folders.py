@@ -1,4 +1,19 @@
-"""Write and read the files in a run's folder. docs/runs.md describes their format."""
+"""Write and read the files in a run's folder.
+
+config.yaml          The resolved settings.
+accuracy_matrix.csv  The header `after_task,task_1,...,task_T`, and a row of percentages after each
+                     task. The cells of later tasks are empty, and so are unmeasured ones.
+losses.csv           The columns `task,curve,position,loss`. It has each epoch's mean loss, any
+                     validation loss, and CF-OGD's loss at each iteration of a basis.
+weights.pt           The final model's `state_dict`.
+predictor.pt         What else `load_model` needs: how inputs are prepared, the labels, and what the
+                     method predicts with.
+state.pt             All that `start_from` needs, if the run kept it. A replay method's state holds
+                     raw examples.
+run.log              The log, with the traceback of a failure.
+checkpoint.pt*       These exist only while the run is unfinished.
+result.json          It is written last. experiment/summary.py explains its fields.
+"""
 
 import csv
 import hashlib

@@ -13,8 +13,22 @@ A file says so in a list of rules. Suppose that conf/method/mine.yaml holds:
 Then `method=mine` trains at a rate of 0.05, since a rule without `when` always applies. With
 `scenario=online` its strength is 10, and a sweep over `train.patience` gives one run only.
 
+`when` tests the run's final settings, and all of its conditions must hold:
+
+    when: {dataset: [mnist, emnist]}   The data set is any of these.
+    when: {method.solver: power}       A setting has this value.
+    when: {protocol: aop}              The run follows this protocol. `null` stands for none.
+    when: {inputs: words}              The data are texts without a tokenizer, so the model gets
+                                       hashed words.
+
+In any file, `owm: {alpha: 4}` sets `method.alpha` in the runs of OWM alone. `ignores` lists keys or
+whole sections that change no result. It does not pass to a subclass of the method.
+
 The last value wins. The files come in Hydra's order, each with its plain values and then its rules,
-and the command line comes after all of them. docs/sweeps.md describes rules for users.
+and the command line comes after all of them. There is one exception: the file of one part, such as
+a method, can set a key of another part only if that part's file leaves the key null. mlp.yaml has
+`width: null` and lenet.yaml has `width: 200`, so a method's `model: {width: 800}` resizes the MLP
+and leaves LeNet alone.
 """
 
 import copy

@@ -3,6 +3,16 @@
 A *trial* is an ordinary run with `tune=true` and seed 0. The first trial has the defaults, and the
 others follow Sobol's sequence. That sequence is fixed and each trial is stored like any run, so a
 search needs no state of its own to resume, or to grow when `trials` is raised.
+
+Each combination of the other overrides gets its own search, so `scenario=task_il,class_il` gives
+two for each method. No test example is loaded until all trials have ended. A trial that diverges
+counts towards N, and cannot win. One that fails keeps its method from being tested, until the
+command is repeated and it has a result.
+
+A method's file gives its ranges as `search_ranges: {method.strength: [1, 10000]}`. An entry for
+`train.lr` replaces the rate's range, and null drops it. A range is searched on a log scale, or on a
+linear one if it starts at 0 or below. An override or a preset's line fixes a setting, while a value
+in a config file only moves its default. Neither the ranges nor `trials` are part of a run's name.
 """
 
 import logging

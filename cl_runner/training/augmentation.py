@@ -1,4 +1,9 @@
-"""Data augmentation: a random change to each training example."""
+"""Data augmentation: a random change to each training example.
+
+Two methods at one seed meet the same augmented batches. A replay memory stores the originals, and
+augments them anew whenever it replays them. A teacher answers on the augmented batch. Bases, Fisher
+information, exemplars and validation use the originals.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

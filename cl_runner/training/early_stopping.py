@@ -1,4 +1,8 @@
-"""Early stopping on held-out examples, and the learning rate schedule, which can end a fit too."""
+"""Early stopping on held-out examples, and the learning rate schedule, which can end a fit too.
+
+The validation loss is the cross-entropy on examples held out of the data that is being fitted, and
+stands in losses.csv as `validation`. These are not the examples on which `tune=true` scores.
+"""
 
 import math
 from collections.abc import Iterable
