@@ -1,6 +1,11 @@
 """Times cl_runner beside a bare PyTorch loop, the papers' plain equations and Avalanche.
 
-Everything runs on one thread. Run it on an idle machine; docs/speed.md explains the rows.
+Everything runs on one thread. Run it on an idle machine; docs/results.md has the figures.
+
+A step is on the CF-OGD paper's 4×100 MLP at batch 32, unless its row says otherwise. It is timed
+inside the runner's real loop, after compiling, as the median of five stretches. The bare loop is an
+`nn.Module` with `torch.optim.SGD` on tensors in memory. The dense forms are the tests' oracles in
+float32. Avalanche runs without metrics or loggers.
 """
 
 import argparse

@@ -1,7 +1,7 @@
 # @package _global_
 # Run tuned methods that store no examples on the CF-OGD and AOP papers' problems.
 
-# docs/tuning.md says how each method was tuned.
+# outputs/reference/tuning.md says how each method was tuned.
 sweeps:
   - seed=range(8) protocol=cfogd method=sgd train.epochs=3 train.lr=0.01
   - seed=range(3) protocol=cfogd method=lwf method.strength=4

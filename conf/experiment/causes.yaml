@@ -1,7 +1,7 @@
 # @package _global_
 # Test the suspected causes of differences between our results and the papers'.
 
-# docs/results.md discusses these runs.
+# outputs/reference/differences.md discusses these runs.
 sweeps:
   # These use AOP's rule for alpha as the paper prints it, and the paper's learning rates.
   - seed=range(3) protocol=aop scenario=online method=aop method.alpha=1 method.timing=eq11 train.lr=0.03

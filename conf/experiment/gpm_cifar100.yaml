@@ -15,7 +15,7 @@ rules:
     method: {threshold: 0.97, first_threshold: 0.97, threshold_growth: 0.003, num_examples: 125}
   - when: {method: sgp} # SGP's authors use this learning rate.
     train: {lr: 0.05}
-  - kf_ogd: {tolerance: 3.0} # docs/later-methods.md describes the search.
+  - kf_ogd: {tolerance: 3.0} # outputs/reference/tuning.md describes the search.
 
 sweeps:
   - seed=range(5) method=gpm,trgp,sgp,kf_ogd

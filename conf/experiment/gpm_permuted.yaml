@@ -1,7 +1,7 @@
 # @package _global_
 # Run the Permuted MNIST benchmark of Saha et al. 2021.
 
-# docs/later-methods.md says how each method was tuned.
+# outputs/reference/tuning.md says how each method was tuned.
 defaults:
   - override /dataset: mnist
   - override /scenario: permuted

@@ -2,7 +2,7 @@
 # Train the text encoder MiniLM on the ten domains of CLINC150, one after another.
 
 # docs/data.md says how to make clinc150.csv.
-# docs/later-methods.md says how each method was tuned.
+# outputs/reference/tuning.md says how each method was tuned.
 defaults:
   - override /dataset: table
   - override /model: transformer

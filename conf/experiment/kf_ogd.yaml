@@ -1,5 +1,5 @@
 # @package _global_
-# Run KF-OGD on the benchmarks of Lee et al. 2023, as in docs/kf-ogd.md.
+# Run KF-OGD on the benchmarks of Lee et al. 2023.
 defaults:
   - override /protocol: cfogd
 

@@ -1,7 +1,7 @@
 # @package _global_
 # Run rls on fixed patch features, on the AOP paper's images with one class per task.
 
-# docs/results.md has the results, and says how the settings were chosen.
+# docs/results.md has the results, and outputs/reference/tuning.md says how the settings were chosen.
 defaults:
   - override /protocol: aop
   - override /model: patches

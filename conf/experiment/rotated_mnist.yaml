@@ -1,7 +1,7 @@
 # @package _global_
 # Run the Rotated MNIST benchmark of Buzzega et al. 2020.
 
-# docs/later-methods.md says how each method was tuned.
+# outputs/reference/tuning.md says how each method was tuned.
 defaults:
   - override /dataset: mnist
   - override /scenario: rotated

@@ -9,7 +9,7 @@ search_ranges: {method.floor: [0.003, 3]}
 rules:
   - train: {lr: 0.001, momentum: 0.9} # These suit Adam.
   # A shared head is projected too. If the first task pushed down the outputs of later classes,
-  # no later task could raise them again. docs/later-methods.md says how these were tuned.
+  # no later task could raise them again. outputs/reference/tuning.md has the search.
   - when: {scenario: [class_il, online]}
     scenario: {loss_over: seen}
     method: {floor: 1.0}

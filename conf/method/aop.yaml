@@ -6,7 +6,7 @@ alpha: null
 timing: running
 clip_norm: 10.0
 search_ranges: {method.alpha: [1, 1000]}
-rules: # docs/tuning.md says which of these values were tuned.
+rules: # outputs/reference/tuning.md says which of these values were tuned.
   - method: {alpha_rule: eq10, alpha: 12.0}
   - when: {scenario: class_il}
     train: {lr: 0.04}

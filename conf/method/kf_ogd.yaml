@@ -7,7 +7,7 @@ floor: null
 rank: null
 num_examples: 2000
 search_ranges: {method.tolerance: [0.003, 3]}
-rules: # docs/kf-ogd.md says how these values were tuned.
+rules: # outputs/reference/tuning.md says how these values were tuned.
   - method: {tolerance: 0.03, floor: 0.0}
   # The old tasks' logits say nothing of the classes to come, which only the floor holds down.
   - when: {scenario: [class_il, online]}

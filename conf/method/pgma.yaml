@@ -1,7 +1,6 @@
 # PGMA generates part of the output layer for each input, and replays generated data.
 _target_: cl_runner.methods.pgma.PGMA
 name: pgma
-# docs/batch-baselines.md gives the authors' sizes and weights.
 code_size: 32
 autoencoder: dense
 autoencoder_widths: [256]

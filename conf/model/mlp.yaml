@@ -5,7 +5,7 @@ depth: null
 width: null
 bias: null
 init: null
-rules: # All methods get the same network. docs/tuning.md says how it was chosen.
+rules: # All methods get the same network. outputs/reference/tuning.md says how it was chosen.
   - model: {depth: 2, width: 400, bias: true, init: torch}
   - when: {scenario: [task_il, permuted, rotated, domain_il]}
     model: {depth: 4, width: 100}

@@ -19,7 +19,8 @@ rules:
     train: {epochs: 1, batch_size: 10}
   - when: {method: [owm, aop]}
     train: {momentum: 0.9}
-  # The methods' own defaults for MNIST are for fewer epochs. docs/tuning.md describes the search.
+  # The methods' own defaults for MNIST are for fewer epochs.
+  # outputs/reference/tuning.md describes the search.
   - when: {method: owm, scenario: class_il, dataset: mnist}
     method: {alpha: 10.0}
     train: {lr: 0.02}
