@@ -1,6 +1,8 @@
 """The table of docs/guards.md: each guard, with its defaults, in a plain loop on embedded digits.
 
 python scripts/guard_accuracy.py domain|task|class mlp|cnn [GUARD ...] [--validation] [--seeds 3]
+
+outputs/reference/guards.md describes the problems, and how AdamNSCL was tuned on one of them.
 """
 
 import argparse

@@ -35,7 +35,10 @@ class DatasetConfig:
     Args:
         name: A built-in data set, or `arrays`, `folder` or `table` for your own files.
         _target_: A function of your own that returns the data, as `FILE.FUNCTION`. It gets the
-            `dataset.` keys that are not listed here as its arguments.
+            `dataset.` keys that are not listed here as its arguments. It returns a dict with the
+            keys of an array file, a torch `Dataset` of (x, y), or a pair (train, test) of those.
+            Inputs may be PIL images or `Path`s. It must return the same data at every call, so
+            the global random generators are seeded alike for every run.
         path: The file or folder to read, for `arrays`, `folder` and `table`.
         label: The table's column of classes. Null takes the column named `label`.
         text: The table's column of texts, which are then the only input. Null takes the column
@@ -60,14 +63,17 @@ class DatasetConfig:
         normalize: True subtracts `mean` from the inputs and divides them by `std`. False leaves
             pixels in [0, 1] and features as they are.
         mean: One mean for all inputs, or one for each channel or feature. Null measures it.
+            With a backbone, `mean` and `std` are always measured on its features.
         std: The standard deviation, in the same form as `mean`. Null measures it.
         statistics: The examples on which `mean` and `std` are measured. `trained_tasks` takes all
             that the run trains on, `first_task` those of its first task, and `all_tasks` the whole
-            training set, including validation examples.
+            training set, including validation examples. Under `first_task`, an input that barely
+            varies in the first task can become huge in a later one.
         white: The stored pixel value that means white, such as 4095 for 12-bit images. Null infers
             it from the training data.
-        backbone: The name of a pretrained timm model. Each image is replaced by the features that
-            this frozen model computes for it.
+        backbone: The name of a pretrained timm model, or `hf-hub:OWNER/MODEL` or
+            `local-dir:FOLDER`. Each image is resized and cropped as timm does for evaluation, and
+            replaced by the features that this frozen model computes for it.
         precision: The floating-point type in which the backbone computes.
         image_size: The side to which images are resized, for a folder or a backbone. Null takes the
             backbone's own size, or else keeps the images' size if they all have the same.

@@ -2,6 +2,10 @@
 
 torchvision takes no lock, sets no time-out, and accepts a truncated MNIST file. It therefore
 downloads into a staging folder here, and only complete files are moved into place.
+
+A damaged file is downloaded again, and a data_dir that already holds the files may be read-only.
+If arrays are saved as data_dir/NAME.npz, loading.py reads those instead. cifar10_features then
+reads cifar10.npz.
 """
 
 import logging

@@ -1,4 +1,8 @@
-"""Holds out examples for testing or validation, and keeps the copies of an example together."""
+"""Holds out examples for testing or validation, and keeps the copies of an example together.
+
+A table with few distinct rows is therefore tested on combinations that it was not trained on. A
+`split` column overrules that.
+"""
 
 import hashlib
 import re

@@ -6,6 +6,33 @@ name is looked up, so a hand-written adapter is found just as PEFT's is.
 A guard learns what matters to a task from the inputs and gradients of each weight. Two things make
 those misleading, and both are checked here: a weight of zeros, which hides the weights before it,
 and a use of an adapter that has been detached from the gradient.
+
+The layerwise guards treat each kind of adapter as follows.
+
+- LoRA on linear maps and convolutions is projected, and B's bias is held. That includes rsLoRA,
+  PiSSA and your own `x @ A @ B`. PEFT's `modules_to_save` are treated as in a whole model.
+- LoRA on embeddings is held. A new one is refused if there is no other LoRA to learn with.
+- IA3 and prompts are held. They are refused unless a linear map, such as a head, learns too.
+- Other adapters that start at zero are refused while they are new: LoHa, LoKr, a bottleneck with
+  an activation, and your own `x @ (A @ B)`.
+- DoRA is refused, because its norms are hidden from the gradient.
+
+What a layerwise guard knows belongs to the layer beneath an adapter. So after `consolidate`, you
+have these choices for the next task, of which only the last needs the old data.
+
+- Train the same adapter. It has less room than a new one, because B has few inputs and soon fills
+  up. Use Adam, since under SGD a small B makes A very slow.
+- Add a second adapter to the same layers. It is protected from its first step, but its own copy of
+  a head moves freely.
+- Merge the adapter and wrap the model anew, at any rank. Keep the guard, and attach the new
+  optimizer. A new guard can load the old one's state if the rank is the same.
+- Merge by hand and set B to zero, between `detach` and `attach`.
+- Adapt further layers, or add an adapter whose B is not zero. `attach` or the next step raises an
+  error until you have consolidated the old tasks again.
+
+OGD, PCAOGD and CFOGD project an adapter like any other weights. They refuse DoRA, a second adapter,
+and any adapter with a factor of zeros. If each task has its own adapter and you switch between
+them, no task can harm another, so give any guard only the shared weights as `parameters`.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence

@@ -44,7 +44,10 @@ class Guard(TensorTracker):
     reads and P does not cover, such as BatchNorm's statistics, are held at their values.
 
     A guard acts on the change of the weights and not on `.grad`, so it stays right under momentum,
-    Adam and weight decay.
+    Adam and weight decay. It acts after the step, so gradient accumulation, loss scaling and
+    gradient clipping need no care. It projects in full precision, also under autocast or TF32.
+
+    To train a copy of the model, make a guard for the copy and load this one's `state_dict`.
 
     A subclass implements the abstract methods. It must replace its attributes and never change
     them in place, so that a failed `consolidate` can be undone and `state_dict` needs no copy.
@@ -248,8 +251,17 @@ class Guard(TensorTracker):
 
         The model's mode, buffers and gradients stay as they are. After an error, so does the guard.
 
+        Batches may differ in length. The model may return its logits alone, or in a dict, a tuple
+        or a `ModelOutput`. Logits for each token need the batch's `attention_mask`, by which the
+        padding is left out.
+
+        Some activation checkpointing is refused if it stays on in evaluation mode. CFOGD refuses
+        torch's non-reentrant kind, and the layerwise guards do so if it contains
+        nn.MultiheadAttention. KFOGD refuses a library's own checkpointing function.
+
         Args:
             loader: The task's batches. Each is (x, y), or a dict of the model's keywords.
+                The model is not given a dict's `labels`, unless it is an encoder-decoder.
             outputs: The task's own logits. The head's rows for other logits stay free.
             forward: For other batches, a function of the model and a batch that returns the logits.
             shared_head: Protect all rows of the head, whatever `outputs` is. Give it in

@@ -7,6 +7,16 @@ average of such weights, while an unguarded step soon takes some entry out of it
 
 The values decide, because a tensor's version counter misses fused optimizers and `.data`, and
 counts writes that change nothing.
+
+The check has these limits:
+
+- A change to a few single entries can miss the sample.
+- A compiled model is checked at its next optimizer step, and a loop with `protecting` at its next
+  block.
+- On a GPU a normal step never waits for the result. An edit through `.data` between guarded steps
+  looks normal there, so it may be reported as late as the next `consolidate`.
+- A step that is itself compiled, traced or captured in a CUDA graph turns the check off until the
+  next `consolidate`.
 """
 
 import warnings

@@ -6,6 +6,8 @@ After a task has been consolidated, each parameter and buffer is in one of four 
 - A *held* tensor is reset after each step, as the old tasks read it and it cannot be projected.
 - A *frozen* parameter had `requires_grad=False`. It is an error to unfreeze it.
 - An *unprotected* tensor moves freely. The user left it out, or no old task reads it.
+
+A cosine head counts as a linear map. Each row keeps its old responses, but its length can change.
 """
 
 from abc import ABC, abstractmethod

@@ -1,4 +1,9 @@
-"""Images that stay on the disk, and are decoded a batch at a time."""
+"""Images that stay on the disk, and are decoded a batch at a time.
+
+One run on 20,000 colour JPEGs of 224 pixels, which are 12 GB as float32, peaked at 1.1 GB. That is
+the proportional set size of the job and its two workers, sampled each second on a CPU under Linux.
+It had method=sgd model.depth=1 model.width=16 train.epochs=1 train.lr=0.0003 threads=2.
+"""
 
 import math
 import multiprocessing

@@ -1,4 +1,8 @@
-"""Decide whether a finished run keeps its state, and write it to state.pt."""
+"""Decide whether a finished run keeps its state, and write it to state.pt.
+
+The file holds only tensors and plain values, so reading it runs no code. A finished run without one
+is computed again, under the same name, if its command is repeated with keep_state=true.
+"""
 
 import logging
 from collections.abc import Callable

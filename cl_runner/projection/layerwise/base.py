@@ -8,7 +8,10 @@ P is the subclass's `project`, and W₀ is called the anchor. A hard P, which is
 is anchored at the weights after the last task, so that rounding errors do not add up. A soft P
 only damps directions and would shrink the same change again in each step, so it is anchored at the
 weights before the step. With weights in half precision, it carries what rounding takes from each
-step over to the next.
+step over to the next, which costs 2 bytes for each projected weight.
+
+The optimizer rounds its own update before the guard sees it. So a learning rate that is too small
+to move a bfloat16 weight learns nothing, with a guard or without.
 """
 
 from abc import abstractmethod

@@ -13,6 +13,10 @@ nothing as large as the layer. There are two ways to use it.
 `shrink` applies it to B·A itself, with λ scaled down by the step's share of the way that B has come
 from zero. After t equal steps U that leaves t·U / (1 + λ), just as the filter does. But it also
 takes back whatever the new task does not keep asking for, such as the noise of earlier steps.
+
+KFOGD shrinks a new adapter. It filters the steps of a trained one, and of any with `hard=True`.
+In related work, LaLoRA (arXiv 2512.17720) puts a penalty of the same factors on LoRA, and LoRA-Null
+and InfLoRA choose A from the null space of the old inputs.
 """
 
 import torch

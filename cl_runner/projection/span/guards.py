@@ -18,6 +18,7 @@ class OGD(SpanGuard):
     """Protects the gradients of the logits on random examples (Farajtabar et al. 2020).
 
     An update that is orthogonal to ∇f_c(x) leaves logit c of example x unchanged, to first order.
+    For tokens, and for batches without labels, the predicted class stands in for the label.
 
     Args:
         model: The model to protect.
