@@ -14,6 +14,13 @@ from cl_runner.methods.shared.guarded import Guarded
 class AdamNSCL(Guarded[projection.AdamNSCL]):
     """Trains with Adam, and keeps each layer's update within the null space of its past inputs.
 
+    It departs from the authors' code in these ways. The smallest eigenvalue has a `floor`. The
+    covariance is that of the examples, as in the paper, and not of batch means. BatchNorm is held
+    still instead of being trained under EWC, and all layers have one learning rate.
+
+    The paper gives each task its own head. A shared head is projected too, and late tasks are then
+    learned far less well than early ones.
+
     Args:
         setup: The model and the training settings, which the runner supplies.
         **guard_settings: The arguments of `cl_runner.projection.AdamNSCL`.

@@ -31,6 +31,10 @@ class AGEM(Replay):
     g·r < 0, it follows g − (g·r)/(r·r) · r in place of g (Eq. 11). The stored examples are never
     trained on directly.
 
+    Outside `scenario=online`, the defaults are those of the CF-OGD paper (Lee et al. 2023). Online,
+    the reference gradient has 128 or 512 examples. The code that the AOP paper links takes 10, with
+    which A-GEM ended little above fine-tuning here.
+
     Args:
         setup: The model and the rest of the run, which the runner supplies.
         memory: `per_task` stores a random sample at the end of each task. `reservoir` keeps one

@@ -19,6 +19,8 @@ class DERPP(Replay):
 
     where CE is the cross-entropy. As in the authors' code, the square is a mean over the outputs.
 
+    With a head for each task, the stored logits are matched on the example's own head.
+
     Args:
         setup: The model and the rest of the run, which the runner supplies.
         buffer_size: The number of examples that the memory holds.

@@ -20,6 +20,8 @@ class ER(Replay):
     The loss is the mean over the incoming batch plus the mean over the replayed one. The memory is
     a uniform sample of all examples so far, kept by reservoir sampling.
 
+    With several epochs, an example can enter the memory only the first time that it comes.
+
     Args:
         setup: The model and the rest of the run, which the runner supplies.
         buffer_size: The number of examples that the memory holds.

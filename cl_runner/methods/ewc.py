@@ -28,6 +28,8 @@ class EWC(Method):
 
         (CE + λ · Σₜ Fₜ·(w − w_last)²) / (1 + λ).
 
+    A value of λ does not carry over from one form to the other.
+
     Args:
         setup: The model and the rest of the run, which the runner supplies.
         strength: The weight λ of the penalty. More forgets less, and learns less.

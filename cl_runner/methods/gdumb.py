@@ -70,6 +70,9 @@ class GDumb(Method):
     After each task, a new network is trained from scratch on the memory. An example that is not
     stored is never trained on.
 
+    The authors report the best test accuracy over all epochs, and we report the last epoch's. They
+    train for 128 to 256 epochs, with BatchNorm, and on CIFAR with crops and flips.
+
     Args:
         setup: The model and the rest of the run, which the runner supplies.
         buffer_size: The number of examples that the memory holds.

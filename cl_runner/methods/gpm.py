@@ -19,6 +19,9 @@ class GPM(Guarded[projection.GPM]):
 
     With an orthonormal basis M of that subspace, the guard replaces each update U by U − U·M·Mᵀ.
 
+    The first task's basis reaches the threshold here, where the authors' code stops one direction
+    short. All layers see the same `num_examples`.
+
     Args:
         setup: The model and the training settings, which the runner supplies.
         **guard_settings: The arguments of `cl_runner.projection.GPM`.

@@ -25,6 +25,8 @@ class GSS(Replay):
     score is negative. Its examples may then replace stored ones with high scores. Training
     alternates between a step on the incoming batch and a step on stored examples.
 
+    By default a batch gets one such pair of steps. The authors take 3 on MNIST and 10 on CIFAR.
+
     Args:
         setup: The model and the rest of the run, which the runner supplies.
         buffer_size: The number of examples that the memory holds.

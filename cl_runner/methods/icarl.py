@@ -25,6 +25,10 @@ class ICaRL(Method):
     the exemplars, with its own earlier outputs as the old classes' targets. The prediction is
     argmin_y ‖φ(x) − μ_y‖, where μ_y is the normalised mean of φ over the exemplars of class y.
 
+    Exemplars are picked by herding, which keeps their mean feature near the class's. The loss is
+    summed over the outputs, where the authors average it over 100, so a learning rate of 0.02 here
+    equals their 2.0.
+
     Args:
         setup: The model and the rest of the run, which the runner supplies.
         buffer_size: The number of exemplars, which the classes seen so far share equally.

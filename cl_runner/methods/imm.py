@@ -35,6 +35,11 @@ class IMM(Method):
     where Fₖ is the diagonal of the Fisher information in mode-IMM, and 1 in mean-IMM. The mean
     works only while the solutions lie close together, which the two kinds of transfer encourage.
 
+    The learning rate and `l2_transfer` therefore decide the result, so tune them for new data. The
+    Fisher is a mean over examples, where the authors' code squares batch gradients, and they use a
+    `drop_transfer` of 0.5. A task's own head is not merged, and BatchNorm's running statistics get
+    the plain mean.
+
     Args:
         setup: The model and the rest of the run, which the runner supplies.
         merge: `mean` averages the solutions. `mode` also weights each by its Fisher diagonal.

@@ -52,6 +52,10 @@ class InfLoRA(Guarded[FreeInputs]):
     A's rows (the paper's Proposition 1). Those rows are the new task's main inputs outside GPM's
     basis M of the old ones. After the task, B·A is added to W.
 
+    It is meant for pretrained models, and acts on `nn.Linear` and `nn.Conv2d`. As in the paper, the
+    threshold counts the inputs' energy, and the rows of A have length 1. The authors' code counts
+    fourth powers, and divides by √3. Dropout stays on here.
+
     Args:
         setup: The model and the training settings, which the runner supplies.
         rank: The rank of each task's branch.

@@ -22,6 +22,9 @@ class LwF(Method):
 
     where CE is the cross-entropy. No examples are stored.
 
+    The new outputs get no warm-up, and the network does not grow, whereas the AOP paper's LwF gains
+    100 hidden units for each task. With `per_task`, a last task of one class is not learned.
+
     Args:
         setup: The model and the rest of the run, which the runner supplies.
         softmax: `per_task` gives each task's outputs their own softmax and distillation term, as

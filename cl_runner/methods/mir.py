@@ -20,6 +20,9 @@ class MIR(ER):
     memory, and replays those with the greatest ℓ(θ − ηg) − ℓ(θ). Here ℓ is a candidate's loss, g
     is the gradient on the incoming batch, and η is `train.lr`.
 
+    This score is that of the authors' CIFAR runs. Their MNIST runs also keep the lowest loss of
+    each place in the memory, which we do not.
+
     Args:
         setup: The model and the rest of the run, which the runner supplies.
         buffer_size: The number of examples that the memory holds.

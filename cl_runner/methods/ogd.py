@@ -118,6 +118,8 @@ class OGD(Orthogonal):
 class PCAOGD(Orthogonal):
     """Keeps updates orthogonal to the principal components of the old tasks' logit gradients.
 
+    The CF-OGD authors' code decomposes running sums of the gradients, which `running_sums` copies.
+
     Args:
         setup: The model and the training settings, which the runner supplies.
         project_every: The number of steps between projections. Above 1 is an approximation.
@@ -135,6 +137,9 @@ class PCAOGD(Orthogonal):
 
 class CFOGD(Orthogonal):
     """Keeps updates orthogonal to the directions in which a step changes the old logits most.
+
+    The default solver, a power iteration, is not in the paper. Under every projection here, frozen
+    convolutions keep their BatchNorm statistics, which the authors' code lets drift.
 
     Args:
         setup: The model and the training settings, which the runner supplies.

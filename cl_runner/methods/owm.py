@@ -32,6 +32,10 @@ class OWM(Guarded[owm.OWM]):
         P ← P − P·r·rᵀ·P / (α + rᵀ·P·r)    (Eq. 10)
         W ← W − lr·G·P                     (Eq. 11)
 
+    As in both authors' code, a convolution adds the patches of its mean input, at a stride of 2.
+    Weights outside linear and convolutional layers stay fixed after the first task. In some
+    experiments their code restores the weights with the best test accuracy, and we keep the last.
+
     Args:
         setup: The model and the training settings, which the runner supplies.
         timing: "running" applies the newest P, as the authors' code does. "eq11" applies P as the

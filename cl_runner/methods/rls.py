@@ -55,6 +55,9 @@ class RLS(Method):
     starting from Φ = ridge·I. Up to a factor, Φ is the inverse of OWM's projector. Updating Φ
     rather than its inverse keeps rounding errors from building up.
 
+    It takes no steps, so it ignores the training settings, and without `frozen_model` the model
+    too. With the same features, the result does not depend on the order of the tasks.
+
     Args:
         setup: The model and the rest of the run, which the runner supplies.
         num_features: The number of random ReLU features. With 0, the regression is on the inputs.

@@ -9,6 +9,8 @@ class SGP(GPM):
 
     The guard replaces each update U by U − U·M·diag(λ)·Mᵀ.
 
+    The basis departs from the authors' code in the same ways as that of `method=gpm`.
+
     Args:
         setup: The model and the training settings, which the runner supplies.
         **guard_settings: The arguments of `cl_runner.projection.SGP`.

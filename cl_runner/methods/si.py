@@ -21,6 +21,9 @@ class SI(Method):
 
     where CE is the cross-entropy and θ̃ are the weights at the end of the previous task.
 
+    Here an importance never falls below 0. Gradients are not clipped by default, so a large
+    `strength` can diverge.
+
     Args:
         setup: The model and the rest of the run, which the runner supplies.
         strength: The weight c of the penalty. More forgets less, and learns less.

@@ -45,6 +45,13 @@ class TRGP(GPM):
     and learns its own square matrices Qⱼ. The sum is over its trust region, which holds the old
     tasks that are most like it. Training never changes W·Bⱼ, so the old tasks stay as they are.
 
+    It must be told the task at test time, even with one head, and its state grows with the tasks.
+    It acts on `nn.Linear` and `nn.Conv2d`.
+
+    It departs from the authors' code as `method=gpm` does, and in two more ways. The strongest new
+    direction enters M, which an off-by-one error prevents in their code. A task's inputs are
+    collected with its scalings in place.
+
     Args:
         setup: The model and the training settings, which the runner supplies.
         trust: An old task can enter a layer's trust region if its basis holds more than this share

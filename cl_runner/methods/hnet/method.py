@@ -51,6 +51,11 @@ class HNET(Method):
         entropy (HNET+ENT): the classifier. The task whose head is most certain predicts.
         task_given (HNET): the classifier. The task is known at test time.
 
+    The default sizes are the authors' for HNET+R on MNIST, and the VAE is dense for any data. Each
+    network trains with Adam for `train.epochs`, where the authors take 2,000 steps. Their MNIST
+    search and their CIFAR schedule use test accuracy, and nothing here does. With one class a task,
+    `replay` labels a sample by the task that it was generated for.
+
     Args:
         setup: The model and the rest of the run, which the runner supplies.
         variant: `replay`, `task_inference` or `entropy` for `scenario=class_il`, and `task_given`

@@ -50,6 +50,14 @@ class PGMA(Method):
     decoder fills a pool with unlabelled samples. On these, the encoder, the decoder and the
     solver are trained to keep their earlier outputs. No real examples are stored.
 
+    The authors' code builds an example's weights from other examples of its batch, and their test
+    batches each hold one task. Here a prediction depends on its own example alone. Their encoder
+    adds noise of deviation 0.01 to its input, and their weights start with that deviation. Ours has
+    no noise, and starts as PyTorch does. Like theirs, it trains with Adam.
+
+    The default sizes suit a CPU. On MNIST the authors have a convolutional auto-encoder of widths
+    [64, 128, 256], generators of widths [1000, 1000], a pool of 40,000 and a `replay_size` of 400.
+
     Args:
         setup: The model and the rest of the run, which the runner supplies.
         code_size: The length of the auto-encoder's latent code.

@@ -35,6 +35,11 @@ class RPSnet(Method):
     where φ grows with the number of tasks. The authors' code chooses the epoch and the path by
     test accuracy. We choose them on training examples that are held out.
 
+    A module is one layer of the configured model, as in the authors' MNIST network, whereas their
+    CIFAR modules are residual blocks. They train 8 candidates with a γ of 2.5, and on MNIST they
+    repeat the memory 10 times. Like their code, this trains with Adam and does not weight the paths
+    by their peak response.
+
     Args:
         setup: The model and the rest of the run, which the runner supplies.
         modules: The number M of parallel modules in each hidden layer.
