@@ -71,23 +71,17 @@ _CIFAR_10 = _class_il("cifar10", 1, 25, "CIFAR-10, 10 tasks")
 PROBLEMS = {
     "Split MNIST": _SPLIT_MNIST,
     "Split MNIST, 4×100": _SPLIT_MNIST,
-    "Split MNIST, 4×100 MLP": _SPLIT_MNIST,
     "Split MNIST, 6×20": split_mnist(6, 20),
-    "Split MNIST, 6×20 MLP": split_mnist(6, 20),
     "Permuted MNIST": _PERMUTED,
-    "Permuted MNIST, 15 tasks": _PERMUTED,
     "Split CIFAR-100": _SPLIT_CIFAR,
-    "The same, with learning convolutions": _LEARNING_CONVOLUTIONS,
+    "Split CIFAR-100, with learning convolutions": _LEARNING_CONVOLUTIONS,
     "The same, with `tolerance=3`": _LEARNING_CONVOLUTIONS.where({"method.tolerance": 3}),
     "GPM's Permuted MNIST": _GPM_PERMUTED,
-    "`gpm_permuted`": _GPM_PERMUTED,
-    "GPM's Split CIFAR-100": _GPM_CIFAR,
-    "`gpm_cifar100`, 20 of up to 200 epochs": _GPM_CIFAR,
-    "`rotated_mnist`": _rotated(200),
-    "The same, memory of 200": _rotated(200),
-    "The same, memory of 500": _rotated(500),
+    "GPM's Split CIFAR-100, 20 of up to 200 epochs": _GPM_CIFAR,
+    "Rotated MNIST": _rotated(200),
+    "Rotated MNIST, memory of 200": _rotated(200),
+    "Rotated MNIST, memory of 500": _rotated(500),
     "MNIST, online": online_mnist(100),
-    "MNIST, online, class-incremental": online_mnist(100),
     "Memory of 100": online_mnist(100).where({"model.width": 400}),
     "500": online_mnist(500).where({"model.width": 400}),
     "1,000": online_mnist(1000).where({"model.width": 400}),
@@ -96,7 +90,6 @@ PROBLEMS = {
     "MNIST, 10 tasks": _MNIST_10,
     "MNIST, one class a task": _MNIST_10,
     "10 tasks, untuned": _MNIST_10,
-    "CIFAR-10, five tasks": _CIFAR_5,
     "CIFAR-10, 5 tasks, 25 of 100 epochs, a network each": _CIFAR_5,
     "CIFAR-10, one class a task": _CIFAR_10,
     "CIFAR-10, 10 tasks": _class_il("cifar10", 1, 100, "CIFAR-10, 10 tasks"),
@@ -115,5 +108,15 @@ VARIANTS = {
     "8,000 features": {"method.num_features": 8000},
     "patches": {"model.name": "patches"},
     "memory of 500": {"method.buffer_size": 500},
-    "plain fine-tuning": {},
 }
+
+_TUNED = ("`kf_ogd`", "`lwf`", "`gpm`")
+
+
+def added_labels(problem, method):
+    """List the labels that a row must have in the docs, even if the report does not give them."""
+    if problem.startswith(("Split MNIST,", "Permuted MNIST")) and method in _TUNED:
+        return ["tuned on this problem"]
+    if problem == "Split CIFAR-100":
+        return ["frozen BatchNorm", *(["shows no lead"] if method == "`kf_ogd`" else [])]
+    return ["departs from its authors' code"] if method == "`trgp`" else []

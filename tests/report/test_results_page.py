@@ -1,4 +1,6 @@
-"""Each figure in the docs' tables of test results comes from its own problem's and method's runs.
+"""Each figure in a table of test results comes from its own problem's and method's runs.
+
+The tables are in the README, docs/results.md and outputs/reference/differences.md.
 
 A checker reads one kind of table. For each cell it yields the cell's text and what the reference
 runs give: a text, or a list of numbers. Figures in prose and in tables of tuning are not checked.
@@ -20,7 +22,14 @@ from cl_runner.report.papers.placement import fits
 from cl_runner.report.papers.tables import beyond_table, comparison_table
 from cl_runner.report.papers.verdicts import Verdict, compare, verdicts_by_cell
 from cl_runner.runs.reading import read_runs
-from tests.report.documented_problems import PROBLEMS, VARIANTS, intents, online_mnist, split_mnist
+from tests.report.documented_problems import (
+    PROBLEMS,
+    VARIANTS,
+    added_labels,
+    intents,
+    online_mnist,
+    split_mnist,
+)
 
 ROOT = Path(__file__).parents[2]
 
@@ -90,6 +99,12 @@ def comparison_of(problem, group):
     return found
 
 
+def labels_of(name, method, labels, reported):
+    """A row has the labels that the report gives it and those that the docs add, and no others."""
+    expected = {*reported.split("; "), *added_labels(name, method)} - {""}
+    return "; ".join(sorted(labels.split("; "))), "; ".join(sorted(expected))
+
+
 def headline_table(header, rows):
     for name, methods, seeds, ours, paper, _ in rows:
         problem = PROBLEMS[name]
@@ -99,7 +114,7 @@ def headline_table(header, rows):
         yield ours, [accuracy(problem, group).mean for group in groups]
         figures = papers_figures(problem)
         theirs = [figures[group.method] for group in groups if group.method in figures]
-        yield paper, [*theirs, papers_best(problem)] if "at best" in paper else theirs
+        yield paper, [*theirs, papers_best(problem)] if "best method" in paper else theirs
 
 
 def verdict_table(header, rows):
@@ -112,7 +127,7 @@ def verdict_table(header, rows):
         yield ours, with_deviation(each.ours)
         yield paper, [published.mean] if published else "–"
         yield verdict, reported[-2].text
-        yield labels, reported[-1].text
+        yield labels_of(name, method, labels, reported[-1].text)
 
 
 def beyond_the_papers(header, rows):
@@ -124,7 +139,7 @@ def beyond_the_papers(header, rows):
         yield ours, with_deviation(accuracy(problem, group))
         yield best, [papers_best(problem)]
         yield state, reported[-2].text
-        yield labels, reported[-1].text
+        yield labels_of(name, method, labels, reported[-1].text)
 
 
 def baselines(header, rows):
@@ -165,10 +180,7 @@ def kf_ogd_table(header, rows):
         yield ours, with_deviation(accuracy(problem, group))
         yield forgetting, [summary(group, "forgetting").mean]
         yield state, [summary(group, "state_bytes").mean / 1e6]
-        if "storing data" in best:
-            yield best, [papers_figures(problem)["cf_ogd"], papers_best(problem)]
-        else:
-            yield best, [papers_best(problem)]
+        yield best, [papers_best(problem)]
 
 
 def kf_ogd_grid(header, rows):
@@ -188,26 +200,37 @@ def intents_table(header, rows):
                     yield text, [summary(group, metric).mean]
 
 
+README, RESULTS, DIFFERENCES = "README.md", "docs/results.md", "outputs/reference/differences.md"
+BESIDE_THE_PAPER = "Problem | Method | Seeds | Ours | Paper |"
+BESIDE_THE_BEST = "Problem | Method | Seeds | Ours | Paper's best"
+
 # Each entry has a page, the start of a table's header, its checker, and a column of figures.
 TABLES = [
-    ("README.md", "Problem | Method | Seeds | Ours", headline_table, 3),
-    ("docs/results.md", "Problem | Method | Seeds | Ours | Paper |", verdict_table, 3),
-    ("docs/results.md", "Problem | Method | Seeds | Ours | Paper's best", beyond_the_papers, 3),
-    ("docs/results.md", "Method | Memory of 100", baselines, 2),
-    ("docs/results.md", "Method | 5 tasks", baselines, 1),
-    ("docs/results.md", "Width | Seeds", equal_widths, 2),
-    ("docs/results.md", "Figure 3", verdict_counts, 1),
-    ("docs/kf-ogd.md", "Problem | Seeds | Accuracy", kf_ogd_table, 2),
-    ("docs/kf-ogd.md", "Depth | Width 20", kf_ogd_grid, 1),
-    ("docs/later-methods.md", "Problem | Method | Seeds | Ours", verdict_table, 3),
-    ("docs/later-methods.md", "Method | Encoder", intents_table, 2),
+    (README, BESIDE_THE_PAPER, headline_table, 3),
+    (RESULTS, BESIDE_THE_PAPER, verdict_table, 3),
+    (RESULTS, BESIDE_THE_BEST, beyond_the_papers, 3),
+    (RESULTS, "Figure 3", verdict_counts, 1),
+    (RESULTS, "Method | Encoder", intents_table, 2),
+    (DIFFERENCES, BESIDE_THE_PAPER, verdict_table, 3),
+    (DIFFERENCES, BESIDE_THE_BEST, beyond_the_papers, 3),
+    (DIFFERENCES, "Method | Memory of 100", baselines, 2),
+    (DIFFERENCES, "Method | 5 tasks", baselines, 1),
+    (DIFFERENCES, "Width | Seeds", equal_widths, 2),
+    (DIFFERENCES, "Problem | Seeds | Accuracy", kf_ogd_table, 2),
+    (DIFFERENCES, "Depth | Width 20", kf_ogd_grid, 1),
 ]
+# The pages' other tables list the docs, give times, or give the cost of presets.
+WITHOUT_ACCURACIES = ["Page |", "Work |", "`experiment=` |"]
+
+
+def tables_in(page):
+    return re.findall(r"(?:^\|.*\n)+", (ROOT / page).read_text("utf-8"), re.MULTILINE)
 
 
 def read_table(page, start):
     """Join a page's tables whose header starts so. An empty first cell repeats the one above."""
     rows = []
-    for table in re.findall(r"(?:^\|.*\n)+", (ROOT / page).read_text("utf-8"), re.MULTILINE):
+    for table in tables_in(page):
         if table.startswith(f"| {start}"):
             lines = table.splitlines()
             header, _, *body = ([at.strip() for at in line.split("|")[1:-1]] for line in lines)
@@ -249,8 +272,26 @@ def test_swapping_two_neighbouring_figures_is_noticed(page, start, check, column
         one[column], other[column] = other[column], one[column]
 
 
+@pytest.mark.parametrize("page", [README, RESULTS, DIFFERENCES])
+def test_no_table_of_results_goes_unchecked(page):
+    starts = [start for each, start, _, _ in TABLES if each == page] + WITHOUT_ACCURACIES
+    starts = tuple(f"| {start}" for start in starts)
+    assert [table for table in tables_in(page) if not table.startswith(starts)] == []
+
+
+@pytest.mark.parametrize(
+    "labels",
+    ["is told the task", "departs from its authors' code", "{}; tuned here"],
+)
+def test_a_missing_or_wrong_label_is_noticed(labels):
+    header, rows = read_table(RESULTS, BESIDE_THE_PAPER)
+    row = next(row for row in rows if row[1] == "`trgp`")
+    assert not wrong_cells(verdict_table, header, [row])
+    assert wrong_cells(verdict_table, header, [[*row[:-1], labels.format(row[-1])]])
+
+
 def test_a_correct_row_under_another_problem_is_noticed():
-    header, rows = read_table("docs/results.md", "Problem | Method | Seeds | Ours | Paper |")
+    header, rows = read_table(RESULTS, BESIDE_THE_PAPER)
     row = next(row for row in rows if row[:2] == ["Split MNIST", "`sgd`"])
     assert not wrong_cells(verdict_table, header, [row])
     assert wrong_cells(verdict_table, header, [["Permuted MNIST", *row[1:]]])
