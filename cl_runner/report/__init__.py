@@ -1,4 +1,4 @@
-"""Turn finished runs into tables and figures. docs/report.md describes the result.
+"""Turn finished runs into tables and figures. docs/sweeps.md shows how to use it.
 
 Only the command line, `cl-report`, is public. Nothing here imports torch or Hydra.
 

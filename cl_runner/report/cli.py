@@ -13,10 +13,18 @@ from cl_runner.errors import UserError
 from cl_runner.report.document import Choices, Section
 from cl_runner.report.groups import Group, group_runs
 from cl_runner.report.measures import MEASURES
+from cl_runner.report.naming import counted
 from cl_runner.report.papers.beyond import BEYOND, compare_beyond, compare_extra_methods
 from cl_runner.report.papers.items import published_items
-from cl_runner.report.papers.verdicts import Comparison, Verdict, compare, verdicts_by_cell
-from cl_runner.report.render.text import as_text
+from cl_runner.report.papers.verdicts import (
+    Comparison,
+    Verdict,
+    compare,
+    counted_cells,
+    misses,
+    verdicts_by_cell,
+)
+from cl_runner.report.render.text import as_text, wrapped
 from cl_runner.report.render.writing import PAGE, write_report
 from cl_runner.report.sections import build_sections
 from cl_runner.report.sweeps.tables import SEARCH_COLUMNS
@@ -26,6 +34,53 @@ from cl_runner.runs.reading import Problem, divergences, read_runs
 from cl_runner.runs.versions import successors
 
 _MOST_ROWS_PRINTED = 30
+_REFERENCE = """\
+files:
+  index.html       Everything, with the commands that repeat the runs. It holds
+                   its pictures up to 2 MB, and links the rest.
+  report.md        All tables. Past 100 kB, it leaves single tasks and tuning
+                   to index.html, and says so.
+  report.txt       All tables, as plain text.
+  report.tex       All tables and figures. Run pdflatex on it in that folder.
+  tables/NAME.*    Each table as .md, .tex and unrounded .csv. LaTeX needs
+                   booktabs, graphicx and T1 fonts.
+  figures/NAME.*   Each figure as .png and .pdf.
+  runs.csv         A row for each run, with its metrics and settings.
+
+  A report replaces only files that an earlier one wrote and nobody has edited.
+  Paste its commands in the folder from which you made the runs. They leave out
+  output_dir, data_dir, the device and the launcher, and a pack shortens paths.
+
+metrics:
+  average_accuracy    The mean over tasks, after the last one.
+  overall_accuracy    The share of all test examples that are right.
+  learned_accuracy    The mean of each task's accuracy just after it was learned.
+  forgetting          The mean fall from each earlier task's best accuracy.
+  backward_transfer   Each earlier task's mean change since it was learned.
+  logit_drift         The root mean square change of an earlier task's scores
+                      since it was learned, averaged over those tasks.
+  training_seconds    The run's time, less loading and evaluation.
+  state_bytes         The size of the method's state.
+  parameters          The size of the model.
+  higher_order_error  The square of the CF-OGD paper's Eq. 25. With _of_root, it
+                      is taken on the root of the drift.
+
+reading a table:
+  A row is a mean over seeds, and over listed orders of the same classes or
+  tasks. Runs of different code or data are never averaged, and runs with
+  tune=true never enter a test table or a verdict. Bold, or * in the terminal,
+  marks a lead over every rival on the same model and data that passes Welch's
+  one-sided test at 95%. One seed never wins, and joint does not compete.
+
+figures that show where the accuracy went:
+  NAME_per_task    A low dash is a task that was never learned. A bar far below
+                   its dash is a task that was forgotten.
+  NAME_confusion   A bright last column means that the newest classes take all.
+  NAME_passed      Near 0, a projected layer has no room left to learn.
+
+exit status:
+  0 on success, 1 if --check finds a new miss, and 2 on bad input.
+"""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -58,7 +113,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        "cl-report", description="Tables, figures and verdicts from finished runs."
+        "cl-report",
+        description="Tables, figures and verdicts from finished runs.",
+        epilog=_REFERENCE,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
     add(
@@ -66,7 +124,7 @@ def _parser() -> argparse.ArgumentParser:
         nargs="+",
         type=Path,
         metavar="DIR",
-        help="folders of runs, or packs (files made by --pack)",
+        help="folders of runs, searched at any depth, or packs (files made by --pack)",
     )
     add("--out", type=Path, metavar="DIR", help="where the report goes (default: DIR/report)")
     add(
@@ -78,7 +136,7 @@ def _parser() -> argparse.ArgumentParser:
         "--only",
         choices=[*published_items(), BEYOND],
         metavar="ITEM",
-        help="keep only the runs of one published table or figure, such as cfogd_table2",
+        help="keep only the runs of one published table or figure, such as cfogd_table2 or beyond",
     )
     add(
         "--metric",
@@ -96,7 +154,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--heatmap", nargs=2, metavar="KEY", help="the config keys of a heatmap's rows and columns")
     add("--deviations", action="store_true", help="print the deviation over seeds in heatmaps")
     add("--against", metavar="METHOD", help="the baseline of paired differences (default: sgd)")
-    add("--no-figures", action="store_true", help="write the tables alone, which is faster")
+    add(
+        "--no-figures",
+        action="store_true",
+        help="write the tables alone, which is faster, and leave earlier figures in place",
+    )
     add(
         "--pack",
         type=Path,
@@ -156,22 +218,31 @@ def _report(
     sections = build_sections(current, outdated, comparisons, problems, choices)
     first = options.sources[0]
     folder = options.out or (first if first.is_dir() else first.parent) / "report"
-    counts = {
-        "Finished runs": sum(len(group.done) for group in current),
-        "Settings": len(current),
-        "Earlier versions left out": len(outdated),
-        "Unfinished, diverged or damaged": len(problems),
-    }
-    notes = [f"{what}: {count}." for what, count in counts.items() if count]
+    finished = counted(sum(len(group.done) for group in current), "finished run")
+    notes = [f"This report covers {finished} of {counted(len(current), 'setting')}."]
+    if outdated:
+        notes.append(f"It sets aside {counted(len(outdated), 'earlier version')} of them.")
+    if problems:
+        notes.append(
+            f"It leaves out {counted(len(problems), 'unfinished, diverged or damaged run')}."
+        )
     intro = Section("", "Continual learning report", notes=notes, commands=[command])
     write_report(folder, intro, sections, current, list(outdated), figures)
     # Printing comes last, so that the files exist even if `head` closes the pipe early.
-    for table in (table for section in sections for table in section.brief):
-        if not options.only and (hidden := len(table.rows[_MOST_ROWS_PRINTED:])):
+    for section in sections:
+        if section.brief:
+            _print_section(section, in_full=bool(options.only))
+    print(printable(f"Full report: {folder / PAGE}"))
+
+
+def _print_section(section: Section, in_full: bool) -> None:
+    for paragraph in section.summary:
+        print(*wrapped(paragraph), "", sep="\n")
+    for table in section.brief:
+        if not in_full and (hidden := len(table.rows[_MOST_ROWS_PRINTED:])):
             notes = [f"The full report has {hidden} more of these rows.", *table.notes]
             table = replace(table, rows=table.rows[:_MOST_ROWS_PRINTED], notes=notes)
         print(as_text(table))
-    print(printable(f"Full report: {folder / PAGE}"))
 
 
 def _check_columns(columns: list[str], groups: list[Group]) -> None:
@@ -186,12 +257,13 @@ def _check_columns(columns: list[str], groups: list[Group]) -> None:
 
 def _check(comparisons: list[Comparison]) -> int:
     """Print the verdicts, and return 1 if known_misses.yaml does not cover every miss."""
-    verdicts = Counter(verdicts_by_cell(comparisons).values())
-    new = [each for each in comparisons if each.verdict == Verdict.BELOW and not each.known_cause]
+    by_cell = verdicts_by_cell(comparisons)
+    verdicts = Counter(by_cell[cell] for cell in counted_cells(by_cell))
+    new = [each for each in misses(comparisons) if not each.known_cause]
     for each in new:
         assert each.ours and each.cell.published
         figures = f"{each.ours.mean:.2f} against {each.cell.published.mean:.2f}"
-        print(f"Below: {each.cell.item}, {each.cell.row}, {each.cell.method}: {figures}")
+        print(f"Below: {each.cell.item}, {each.cell.title}, {each.cell.method}: {figures}")
     counts = ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in Verdict)
-    print(f"Check: {counts}. New misses: {len(new)}.")
+    print(f"Check: {counts} (single tasks are not counted). New misses: {len(new)}.")
     return 1 if new else 0

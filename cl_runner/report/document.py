@@ -32,11 +32,13 @@ class Section:
         title: Its own heading.
         tables: The tables that go into the report's files.
         charts: The charts to draw.
-        notes: Sentences that precede the tables on the HTML page.
+        notes: Remarks in small print on the HTML page and in report.md.
         commands: Command lines that repeat its runs.
         brief: The tables that the terminal shows.
         folded: Whether the HTML page starts with the section closed.
         has_files: False for a section that appears on the HTML page alone.
+        summary: Paragraphs that open the section. The terminal prints them before `brief`.
+        abridged: The tables that stay in a report.md that has to be shortened. None keeps all.
     """
 
     part: str
@@ -48,3 +50,5 @@ class Section:
     brief: Sequence[Table] = ()
     folded: bool = False
     has_files: bool = True
+    summary: Sequence[str] = ()
+    abridged: Sequence[Table] | None = None

@@ -99,6 +99,12 @@ def counted(count: int, singular: str, plural: str = "") -> str:
     return f"{count} {singular if count == 1 else plural or singular + 's'}"
 
 
+def listed(words: Iterable[str]) -> str:
+    """Return text such as "sgd, ogd and ewc"."""
+    *first, last = words
+    return f"{', '.join(first)} and {last}" if first else last
+
+
 def value_order(value: Any) -> tuple[int, float, str]:
     """Return a sort key that puts numbers first, by size, and then all else, by its text."""
     return (0, value, "") if is_number(value) else (1, 0, show(value))

@@ -32,7 +32,8 @@ def build_sections(
     papers = list(paper_sections(tested, comparisons, choices))
     # If every run departs from the paper's protocol, the user was not trying to reproduce it.
     reproduces = any(not each.labels for each in comparisons) or bool(choices.only)
-    sweeps = list(sweep_sections(tested, choices, folded=reproduces))
+    in_papers = {each.group for each in comparisons}
+    sweeps = list(sweep_sections(tested, choices, folded=reproduces, in_papers=in_papers))
     tuned = [group for group in groups if group.tuned]
     sections = [
         *(papers + sweeps if reproduces else sweeps + papers),

@@ -1,5 +1,4 @@
 import shutil
-from pathlib import Path
 from statistics import fmean
 
 import pytest
@@ -10,6 +9,7 @@ from cl_runner.report.papers.items import (
     estimated_cost,
     published_file,
     published_items,
+    published_papers,
 )
 from cl_runner.report.papers.placement import published_cells
 from cl_runner.report.papers.verdicts import judge
@@ -65,8 +65,8 @@ def test_the_check_passes_on_the_papers_own_figures(runs, report):
     assert outcome.status == 0
     ours = [row["Verdict"] for row in rows if "solver=power" in row["Method"]]
     assert ours == ["too noisy to tell"] * 2 + ["matches"] * 4  # the paper's first two deviate
-    tally = outcome.table("verdicts")[0]
-    assert (tally["matches"], tally["too noisy to tell"], tally["not run"]) == ("4", "2", "18")
+    tally = outcome.table("verdicts")[0]  # It counts the averages, and no single task.
+    assert (tally["matches"], tally["too noisy to tell"], tally["not run"]) == ("1", "0", "3")
     assert {row["Verdict"] for row in rows if row["Method"] == "sgd"} == {"not run"}
 
 
@@ -201,21 +201,21 @@ def is_online_aop(miss):
 
 
 def test_a_new_paper_takes_one_file(runs, report, tmp_path, monkeypatch):
-    manual = (Path(__file__).parents[2] / "docs" / "report.md").read_text(encoding="utf-8")
-    paper = manual.partition("```yaml")[2].partition("```")[0]
+    paper = items.__doc__.partition("```yaml")[2].partition("```")[0]
     shutil.copytree(items.PUBLISHED, tmp_path / "published")
     (tmp_path / "published" / "new.yaml").write_text(paper, encoding="utf-8")
     monkeypatch.setattr(items, "PUBLISHED", tmp_path / "published")
     write_seeds(runs, {}, [69.5, 70, 70.5])
     write_seeds(runs, {"method.name": "ewc"}, [79, 80, 81])
     try:
-        for cached in (published_items, placement._cells_by_method):
+        for cached in (published_papers, placement._cells_by_method):
             cached.cache_clear()
         outcome = report("--only", "new_table", "--check")
     finally:
-        for cached in (published_items, placement._cells_by_method):
+        for cached in (published_papers, placement._cells_by_method):
             cached.cache_clear()
     assert [row["Verdict"] for row in outcome.table("against_paper")] == ["matches", "below"]
+    assert [row["Verdict"] for row in outcome.table("new_headline")] == ["matches", "below"]
     assert outcome.status == 1
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from cl_runner.report.groups import Group, partition
 from cl_runner.report.measures import MEASURES
+from cl_runner.report.naming import counted
 from cl_runner.report.papers.items import Item, all_published_cells, published_file
 from cl_runner.report.papers.placement import place
 from cl_runner.report.papers.verdicts import Comparison, compare_any_method
@@ -30,6 +31,31 @@ def compare_beyond(groups: Sequence[Group]) -> list[Comparison]:
         problem = replace(best, row=row["name"], rules=[*best.rules, *row.get("rules", ())])
         found += compare_any_method(problem, candidates)
     return found
+
+
+def baseline_notes(found: Sequence[Comparison], comparisons: Sequence[Comparison]) -> Iterator[str]:
+    """Warn where a lead over the paper's best is no larger than our sgd's lead over the paper's.
+
+    `found` is from `compare_beyond`, and `comparisons` are those with the papers' own cells.
+    """
+    for row in published_file(BEYOND)["rows"]:
+        cell = row["best"]["item"], row["best"]["row"], "sgd"
+        baselines = [
+            each
+            for each in comparisons
+            if (each.cell.item, each.cell.row, each.cell.method) == cell and not each.labels
+        ]
+        if not baselines:
+            continue
+        sgd = min(baselines, key=Comparison.distance)
+        offset = sgd.difference or 0
+        if any(
+            0 < (each.difference or 0) <= offset for each in found if each.cell.row == row["name"]
+        ):
+            yield (
+                f"On {row['name']}, our sgd is already {offset:.1f} points above the paper's "
+                f"({counted(len(sgd.group.done), 'seed')}), so a smaller difference shows no lead."
+            )
 
 
 def compare_extra_methods(item: Item, groups: Sequence[Group]) -> Iterator[Comparison]:

@@ -1,4 +1,17 @@
-"""Find the published cells to which a run belongs, and how it departs from their protocol."""
+"""Find the published cells to which a run belongs, and how it departs from their protocol.
+
+A run belongs to a cell by its settings, whichever command made it. These labels make it "not
+comparable":
+
+- shortened: It has fewer epochs, iterations, tasks, examples or directions than the paper.
+- other protocol: It has another value of a setting that the paper, or its authors' code, fixes.
+- other features: It uses our pretrained features, since the paper's network was never released.
+- stand-in data: Its data do not have the official sizes, which datasets.yaml lists.
+- approximate: Its `method.project_every` is above 1, and validated_projection.yaml lacks it.
+- other code: It uses a user's own method or model, or an edited cl_runner.
+- other hardware: The figure is a time.
+- diverged: Some seeds diverged. The others flatter the setting, so only "below" still counts.
+"""
 
 import math
 import re
@@ -104,7 +117,7 @@ def _cells_by_method() -> dict[Any, list[list[PublishedCell]]]:
     return partition(alike.values(), lambda cells: cells[0].method)
 
 
-def _applying(cell: PublishedCell, settings: FlatConfig, part: str) -> list[Any]:
+def applying(cell: PublishedCell, settings: FlatConfig, part: str) -> list[Any]:
     """Return the entry `part`, such as "label", of each rule whose `when` the settings meet."""
     rules = (rule for rule in cell.rules if part in rule)
     return [rule[part] for rule in rules if fits(settings, rule.get("when", {}))]
@@ -112,13 +125,13 @@ def _applying(cell: PublishedCell, settings: FlatConfig, part: str) -> list[Any]
 
 def _demands(cell: PublishedCell, settings: FlatConfig, part: str) -> dict[str, Any]:
     """Merge the `where` or `fixed` of the rules that apply. A later rule wins."""
-    return {key: each for rule in _applying(cell, settings, part) for key, each in rule.items()}
+    return {key: each for rule in applying(cell, settings, part) for key, each in rule.items()}
 
 
 def _placement(
     cell: PublishedCell, settings: FlatConfig, data: Mapping[str, Any], fixed: FlatConfig
 ) -> Placement:
-    labels = [*_protocol_labels(settings, fixed), *_applying(cell, settings, "label")]
+    labels = [*_protocol_labels(settings, fixed), *applying(cell, settings, "label")]
     if is_stand_in(settings["dataset.name"], data):
         labels.append("stand-in data")
     if any(key.endswith("_code") or key in _RELEASED_CODE_KEYS for key in settings):
@@ -133,7 +146,7 @@ def _placement(
         labels.append(f"approximate: method.project_every={show(every)}")
     remarks = (
         _PLACEHOLDER.sub(lambda key: show(settings.get(key[1])), remark)
-        for remark in _applying(cell, settings, "remark")
+        for remark in applying(cell, settings, "remark")
     )
     return Placement(cell, tuple(dict.fromkeys(labels)), tuple(remarks))
 

@@ -8,11 +8,19 @@ from cl_runner.report.measures import MEASURES
 from cl_runner.report.naming import Naming, changes_note, method_order, raw_data_notes, variant
 from cl_runner.report.papers.items import (
     Item,
+    Paper,
     PublishedCell,
     estimated_cost,
     published_items,
 )
-from cl_runner.report.papers.verdicts import RULE, Comparison, Verdict, kinds, verdicts_by_cell
+from cl_runner.report.papers.verdicts import (
+    RULE,
+    Comparison,
+    Verdict,
+    counted_cells,
+    kinds,
+    verdicts_by_cell,
+)
 from cl_runner.report.tables import MISSING, SPREAD_NOTE, Cell, Table, number_cell, seeds_cell
 
 LABEL_MARK = "‡"
@@ -64,7 +72,11 @@ def settings_notes(comparisons: Sequence[Comparison], in_rows: bool = False) -> 
     if len(parts) > _MOST_DEPARTURES_NOTED:
         text += " and more; see the CSV file"
     notes = [f"Not as in the paper: {text}."] if parts else []
-    return notes + changes_note(changed)
+    return [*_rule_notes(comparisons), *notes, *changes_note(changed)]
+
+
+def _rule_notes(comparisons: Iterable[Comparison]) -> list[str]:
+    return list(dict.fromkeys(note for each in comparisons for note in each.texts("note")))
 
 
 def _keys_of_cell(each: Comparison) -> list[str]:
@@ -135,11 +147,47 @@ def comparison_table(item: Item, comparisons: Sequence[Comparison], brief: bool 
         if cell not in by_cell:
             rows.append(_unrun_row(cell))
         for each in by_cell.get(cell, ()):
-            rows.append([Cell(cell.row), *compared[each], _verdict_cell(each), _remarks_cell(each)])
+            name = Cell(cell.title if brief else cell.row)
+            rows.append([name, *compared[each], _verdict_cell(each), _remarks_cell(each)])
     header = ["Row", *_COMPARED, "Verdict", "Remarks"]
     notes = [_unit_note(item), *_row_notes(comparisons)]
     title = f"{item.title}, against the paper"
     return Table(f"{item.name}_against_paper", title, header, rows, notes)
+
+
+def abridged_table(item: Item, comparisons: Sequence[Comparison]) -> Table:
+    """Give each comparison a row. Unlike `comparison_table`, this adds the causes of misses."""
+    compared = _compared_cells(comparisons)
+    has_misses = any(each.verdict == Verdict.BELOW for each in comparisons)
+    rows = []
+    for each in sorted(compared, key=lambda each: item.cells.index(each.cell)):
+        row = [Cell(each.cell.title), *compared[each], _verdict_cell(each), _departures_cell(each)]
+        rows.append([*row, _cause_cell(each)] if has_misses else row)
+    header = ["Row", *_COMPARED, "Verdict", "Remarks", *(["Cause"] if has_misses else [])]
+    return Table(item.name, item.title, header, rows, [_unit_note(item), *_row_notes(comparisons)])
+
+
+def headline_table(paper: Paper, problems: Sequence[tuple[str, Comparison]]) -> Table:
+    """Give each comparison a row under its problem's name, with every departure spelled out."""
+    shown = [each for _, each in problems]
+    compared = _compared_cells(shown)
+    rows = []
+    for problem, each in problems:
+        names = Cell(problem), Cell(variant(each.group))
+        remarks = Cell("; ".join([*each.labels, *each.remarks, *each.texts("gist")]))
+        rows.append([*names, *compared[each][1:], _verdict_cell(each), remarks])
+    units = dict.fromkeys(f"{MEASURES[each.cell.metric].axis_title}." for each in shown)
+    notes = [
+        *units,
+        SPREAD_NOTE,
+        "Each row is the setting closest to the paper's protocol, whatever its score.",
+        *raw_data_notes(each.group for each in shown),
+        *_rule_notes(shown),
+        f"Source: {paper.source}.",
+    ]
+    header = ["Problem", *_COMPARED, "Verdict", "Remarks"]
+    name, title = f"{paper.name}_headline", f"Headline rows of {paper.title}"
+    return Table(name, title, header, rows, notes)
 
 
 def beyond_table(name: str, title: str, comparisons: Sequence[Comparison], *notes: str) -> Table:
@@ -159,9 +207,8 @@ def misses_table(misses: Sequence[Comparison]) -> Table:
     """List the figures that are below the paper's, each with its cause if that is known."""
     rows = []
     for each, cells in _compared_cells(misses).items():
-        item = published_items()[each.cell.item].title.partition(":")[0]
-        cause = each.known_cause or "New: not among the known misses."
-        rows.append([Cell(f"{item}: {each.cell.row}"), *cells, _remarks_cell(each), Cell(cause)])
+        name = Cell(f"{published_items()[each.cell.item].short_title}: {each.cell.title}")
+        rows.append([name, *cells, _remarks_cell(each), _cause_cell(each)])
     header = ["Cell", *_COMPARED, "Remarks", "Cause"]
     return Table("misses", "Figures below the paper's", header, rows, _row_notes(misses))
 
@@ -192,6 +239,16 @@ def _remarks_cell(each: Comparison) -> Cell:
     return Cell("; ".join([*kinds(each.labels), *each.remarks]), remark="; ".join(texts))
 
 
+def _departures_cell(each: Comparison) -> Cell:
+    return Cell("; ".join([*kinds(each.labels), *each.remarks, *each.texts("gist")]))
+
+
+def _cause_cell(each: Comparison) -> Cell:
+    if each.verdict != Verdict.BELOW:
+        return Cell("")
+    return Cell(each.known_cause or "New: not among the known misses.")
+
+
 def _row_notes(comparisons: Sequence[Comparison]) -> list[str]:
     marks = raw_data_notes(each.group for each in comparisons)
     return [*marks, *settings_notes(comparisons, in_rows=True)]
@@ -211,11 +268,12 @@ def tally_table(items: Iterable[Item], comparisons: Sequence[Comparison]) -> Tab
     """Count each item's published values by their verdict."""
     verdicts, columns, rows = verdicts_by_cell(comparisons), [*Verdict, NOT_RUN], []
     for item in items:
-        counts = Counter(verdicts.get(cell, NOT_RUN) for cell in item.cells if cell.published)
+        counts = Counter(verdicts.get(cell, NOT_RUN) for cell in counted_cells(item.cells))
         cells = (Cell(str(counts[name] or MISSING), counts[name]) for name in columns)
         rows.append([Cell(item.title), *cells])
     note = (
-        "Each published value counts once. It is below if any setting is, and otherwise takes the "
-        "verdict of the setting closest to the paper's."
+        "Each value that a table prints counts once, and those of single tasks do not count. A "
+        "value is below if any setting is, and otherwise takes the verdict of the setting closest "
+        "to the paper's."
     )
     return Table("verdicts", "Verdicts by table", ["Item", *columns], rows, [note, RULE])

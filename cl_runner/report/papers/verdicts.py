@@ -1,4 +1,8 @@
-"""Judge whether our figure matches a published one."""
+"""Judge whether our figure matches a published one.
+
+The standard error of the difference is √(s²/n + S²/N), from our deviation and seed count and the
+paper's. Where the paper prints no deviation, S = s.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -6,7 +10,7 @@ from enum import StrEnum
 
 from cl_runner.report.groups import Group
 from cl_runner.report.papers.items import PublishedCell, published_file
-from cl_runner.report.papers.placement import Placement, fits, place, place_any_method
+from cl_runner.report.papers.placement import Placement, applying, fits, place, place_any_method
 from cl_runner.report.stats import Summary, error_of_difference
 
 FEWEST_SEEDS = 3
@@ -20,7 +24,8 @@ RULE = (
     f"A figure is above or below the paper's if it differs by more than {STANDARD_ERRORS} standard "
     f"errors of the difference and more than {NEGLIGIBLE} points. Otherwise it matches if the "
     f"difference plus two standard errors is at most {CLOSE} points, and is too noisy to tell if "
-    f"not. A verdict needs {FEWEST_SEEDS} seeds."
+    f"not. A verdict needs {FEWEST_SEEDS} seeds. A run is not comparable if it departs from the "
+    "paper's protocol, data or hardware, as its remarks say."
 )
 
 
@@ -69,6 +74,10 @@ class Comparison:
         misses = verdict == Verdict.BELOW and kinds(self.labels) == ["diverged"]
         return verdict if misses or not self.labels else Verdict.NOT_COMPARABLE
 
+    def texts(self, part: str) -> list[str]:
+        """Return the `note` or the `gist` of each of the paper's rules that apply to the group."""
+        return applying(self.cell, self.group.settings, part)
+
     def distance(self) -> tuple[int, int, int, int, str]:
         """Return a sort key that puts the group closest to the paper's protocol first.
 
@@ -94,6 +103,33 @@ def verdicts_by_cell(comparisons: Iterable[Comparison]) -> dict[PublishedCell, V
     """Give each cell one verdict: a miss if any group misses, or else the closest group's."""
     ranked = sorted(comparisons, key=lambda each: (each.verdict != Verdict.BELOW, each.distance()))
     return {each.cell: each.verdict for each in reversed(ranked) if each.verdict}
+
+
+def without_repeats(comparisons: Iterable[Comparison]) -> list[Comparison]:
+    """Drop each comparison that sets the same figure of ours beside no new published value.
+
+    A paper may print an average in two tables, or a method with no memory for each memory size.
+    """
+    kept = []
+    values: dict[object, set[Summary | None]] = {}
+    for each in comparisons:
+        figure = each.group, each.cell.metric, each.cell.task
+        if figure not in values or each.cell.published not in {None, *values[figure]}:
+            kept.append(each)
+        values.setdefault(figure, set()).add(each.cell.published)
+    return kept
+
+
+def misses(comparisons: Iterable[Comparison]) -> list[Comparison]:
+    """Return each figure that is below a paper's once, with the new misses first."""
+    below = (each for each in comparisons if each.verdict == Verdict.BELOW)
+    return without_repeats(sorted(below, key=lambda each: bool(each.known_cause)))
+
+
+def counted_cells(cells: Iterable[PublishedCell]) -> list[PublishedCell]:
+    """Return the cells whose verdicts are counted: no single task, and no value twice."""
+    whole = (cell for cell in cells if cell.published and not cell.task)
+    return list({(repr(cell.where), cell.published): cell for cell in whole}.values())
 
 
 def kinds(labels: Iterable[str]) -> list[str]:

@@ -1,4 +1,20 @@
-# docs/report.md describes the keys. An item is named after the experiment preset that fills it.
+# The published values of the AOP paper. The docstring of ../papers/items.py describes the keys.
+title: AOP (Guo et al. 2022)
+about: >-
+  AOP and OWM project each layer's update away from the earlier tasks' inputs. AOP computes the
+  projector's constant alpha from the data, and the paper finds that this beats OWM when classes
+  arrive over time.
+headline:
+  method: aop
+  rival: owm
+  methods: [owm, aop]
+  problems:
+    10-task MNIST: [aop_table1, "MNIST, 10 tasks"]
+    5-task MNIST: [aop_table2, "MNIST, 5 tasks"]
+    online MNIST: [aop_table3, "MNIST, B=100"]
+    10-task CIFAR-10: [aop_table1, "CIFAR-10, 10 tasks"]
+    5-task CIFAR-10: [aop_table2, "CIFAR-10, 5 tasks"]
+    100-task CIFAR-100: [aop_table1, "CIFAR-100, 100 tasks"]
 source: >-
   Guo, Hu, Zhao and Liu, Adaptive Orthogonal Projection for Batch and Online Continual Learning,
   AAAI 2022
@@ -35,6 +51,15 @@ rules:
     remark: as printed
   - when: {method.name: aop, method.alpha: 1, method.alpha_rule: released, method.timing: running}
     remark: as in the authors' code
+  - when: {method.name: owm, model.name: owm_cnn}
+    gist: on owm_cnn
+    note: >-
+      The network owm_cnn has smaller kernels than aop_cnn, so a difference between methods on the
+      two may come from the network.
+  - when: {method.name: aop, dataset.name: mnist, scenario.name: online}
+    note: >-
+      The AOP authors' own program, run on one seed for comparison, gave 91.9 on online MNIST, where
+      their paper has 95.0.
 
 protocols:
   batch:
@@ -98,7 +123,7 @@ items:
         values: [3.7, 23.3, 26.5, 17.5, 25.3, 57.7 ± 0.1, 61.6 ± 0.1]
   aop_table3:
     title: "AOP Table 3: online learning"
-    note: B is the size of the replay memory. owm and aop have none, so their figures repeat.
+    note: B is the size of the replay memory. owm and aop have none, so one figure serves every B.
     protocol: online
     methods: [agem, gss, er, mir, aser, gdumb, owm, aop]
     without_buffer: [owm, aop]

@@ -1,5 +1,7 @@
 # On these problems, methods that store no examples are compared with the papers' best figure.
 # `best` names the published cell that holds the figure, and with it the network, data and epochs.
+# A method may choose its own settings, rate, momentum and batch size. Every such setting is listed,
+# so that none is picked by its test score. outputs/reference/tuning.md has the searches.
 title: Beyond the papers, with no examples stored
 notes:
   - Every setting on these problems is listed, except those that follow a paper's protocol.
@@ -8,14 +10,21 @@ notes:
 rows:
   - name: Split MNIST, 4×100
     best: {item: cfogd_table5, row: Split MNIST, method: cf_ogd}
-    rules: [&own_network {when: {method.name: rls}, label: own network}]
+    rules:
+      - &own_network {when: {method.name: rls}, label: own network}
+      - &tuned
+        when: {method.name: [lwf, gpm, owm]}
+        note: >-
+          The settings of lwf, gpm and owm in experiment=beyond were tuned on validation data of the
+          very MNIST problems shown.
   - name: Split MNIST, 6×20
     best: {item: cfogd_fig3, row: "depth 6, width 20", method: cf_ogd}
-    rules: [*own_network]
+    rules: [*own_network, *tuned]
   - name: Permuted MNIST
     best: {item: cfogd_table5, row: Permuted MNIST, method: agem}
     rules:
       - *own_network
+      - *tuned
       - when: {method.name: gpm, method.first_threshold: 0.9, method.threshold: 0.999}
         remark: &second_search from a second search after a miss on test data
   - name: Split CIFAR-100

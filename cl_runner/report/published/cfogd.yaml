@@ -1,4 +1,16 @@
-# docs/report.md describes the keys. An item is named after the experiment preset that fills it.
+# The published values of the CF-OGD paper. The docstring of ../papers/items.py describes the keys.
+title: CF-OGD (Lee et al. 2023)
+about: >-
+  CF-OGD keeps each update away from the directions that change the earlier tasks' outputs most. The
+  paper finds that it forgets less than OGD and PCA-OGD, above all in deep networks.
+headline:
+  method: cf_ogd
+  rival: pca_ogd
+  methods: [sgd, ogd, pca_ogd, cf_ogd]
+  problems:
+    Split MNIST: [cfogd_table5, Split MNIST]
+    Permuted MNIST: [cfogd_table5, Permuted MNIST]
+    Split CIFAR-100: [cfogd_table5, Split CIFAR-100]
 source: >-
   Lee, Nakamura, Tak and Hong, A Continual Learning Algorithm Based on Orthogonal Gradient Descent
   Beyond Neural Tangent Kernel Regime, IEEE Access, 2023, doi:10.1109/ACCESS.2023.3303869
@@ -64,6 +76,11 @@ protocols:
       model.width: 100
     rules:
       - {when: {method.project_every: 62}, remark: projects once an epoch}
+      - &kf_ogd_tuning
+        when: {method.name: kf_ogd}
+        note: >-
+          The default of kf_ogd was tuned on these very MNIST problems. Its stored search came after
+          that default was set, so it confirms the default and did not choose it.
       # Other distances and batch sizes are points of Figure 1, not failed tries at Table 2.
       - when: {method.name: cf_ogd}
         where: {method.distance: 0.5, method.batch_size: 128}
@@ -86,6 +103,7 @@ protocols:
       model.width: 100
     rules:
       - {when: {method.project_every: 312}, remark: projects once an epoch}
+      - *kf_ogd_tuning
       - fixed: {scenario.num_tasks: 15, train.freeze_head: true}
       - when: {method.name: pca_ogd}
         fixed: {method.max_examples: {at_least: 10000}}
@@ -97,6 +115,11 @@ protocols:
       model.name: lenet
     rules:
       - {when: {method.project_every: 390}, remark: projects every fifth epoch}
+      - when: {model.freeze_convolutions: true}
+        gist: frozen BatchNorm
+        note: >-
+          On Split CIFAR-100 we freeze BatchNorm's statistics with the convolutions, and the authors
+          let them drift. So judge each difference from the paper against that of sgd.
       - fixed:
           scenario.train_per_class: [500, null]
           model.width: 200

@@ -1,4 +1,15 @@
-# docs/report.md describes the keys. An item is named after the experiment preset that fills it.
+# The published values of the DER paper. The docstring of ../papers/items.py describes the keys.
+title: DER (Buzzega et al. 2020)
+about: >-
+  DER++ replays stored examples with their old logits as well as their labels. The paper finds that
+  this beats plain replay, er, with a memory of the same size.
+headline:
+  method: derpp
+  rival: er
+  methods: [er, derpp]
+  problems:
+    Rotated MNIST with 200 stored images: [rotated_mnist, B=200]
+    Rotated MNIST with 500 stored images: [rotated_mnist, B=500]
 source: >-
   Buzzega, Boschini, Porrello, Abati and Calderara, Dark Experience for General Continual Learning,
   NeurIPS 2020, Table 2, as later papers quote it
@@ -56,7 +67,7 @@ items:
     methods: [sgd, si, kf_ogd, er, derpp, er_ace]
     without_buffer: [sgd, si, kf_ogd]
     methods_as_rows: true
-    note: The methods without a memory have one figure, which stands in the first row.
+    note: B is the size of the replay memory. A method without one has a single published figure.
     rows:
       - name: B=200
         where: {method.buffer_size: 200}

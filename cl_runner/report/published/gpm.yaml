@@ -1,4 +1,15 @@
-# docs/report.md describes the keys. An item is named after the experiment preset that fills it.
+# The published values of the GPM paper. The docstring of ../papers/items.py describes the keys.
+title: GPM (Saha et al. 2021)
+about: >-
+  GPM keeps a basis of each layer's earlier inputs, and removes the part of each update that lies in
+  it. The published figures put it ahead of OWM and EWC, and put the later TRGP ahead of it.
+headline:
+  method: gpm
+  rival: owm
+  methods: [ewc, owm, gpm, trgp]
+  problems:
+    Permuted MNIST: [gpm_permuted, Permuted MNIST]
+    Split CIFAR-100: [gpm_cifar100, Split CIFAR-100]
 source: >-
   Saha, Garg and Roy, Gradient Projection Memory for Continual Learning, ICLR 2021, with the figures
   that Lin, Yang, Fan and Zhang collect in Table 1 of Beyond Not-Forgetting, NeurIPS 2022
@@ -24,6 +35,11 @@ rules:
   - when: {method.name: trgp}
     fixed: {method.region_size: 2}
     remark: is told the task
+    gist: departs from its authors' code
+    note: >-
+      Our trgp departs from its authors' code. It lets the strongest new direction enter the basis,
+      which an off-by-one in their code prevents, and collects a task's inputs with its scalings in
+      place. The effect of this was not measured.
 
 protocols:
   permuted:
@@ -86,7 +102,9 @@ items:
     protocol: permuted
     methods: [gpm, trgp, kf_ogd, sgp, owm, ewc, si]
     methods_as_rows: true
-    note: The best figure of that table is CUBER's 97.25, which is told the task.
+    note: >-
+      The best figure in Table 1 of Lin et al. (2022) is CUBER's 97.25. CUBER is told which task a
+      test image is from.
     rows:
       - name: Permuted MNIST
         values: [93.91 ± 0.16, 96.34 ± 0.11, null, null, 90.71 ± 0.11, 89.97 ± 0.57, null]
@@ -95,7 +113,9 @@ items:
     protocol: cifar100
     methods: &projections [gpm, trgp, sgp, kf_ogd]
     methods_as_rows: true
-    note: The best figure of that table is CUBER's 75.54.
+    note: >-
+      The best figure in Table 1 of Lin et al. (2022) is CUBER's 75.54. That is the best of this one
+      table, and later papers may report more.
     rows:
       - {name: Split CIFAR-100, values: [72.48 ± 0.40, 74.46 ± 0.32, null, null]}
   gpm_superclass:

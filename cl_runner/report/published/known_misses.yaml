@@ -1,6 +1,7 @@
 # These figures are below the paper's. Each has our mean and what is known of the cause.
 # `cl-report --check` passes on these, unless a figure is also `below` the mean given here. The first
 # entry that fits counts, so one for certain settings (`when`) stands before the general one.
+# outputs/reference/differences.md says more about the causes.
 misses:
   - item: aop_table1
     method: aop
@@ -19,7 +20,8 @@ misses:
     ours: {"MNIST, 10 tasks": 93.88}
     cause: >-
       No cause found. The authors published no batch script for MNIST, so the network is that of
-      OWM's code.
+      OWM's code. Online, their own program falls short of their paper too (91.9 on one seed, for
+      95.0).
   - item: aop_table1
     method: owm
     ours: {"MNIST, 10 tasks": 93.69}
@@ -48,7 +50,8 @@ misses:
     ours: {"MNIST, 5 tasks": 92.37}
     cause: >-
       No cause found. The authors published no batch script for MNIST, and five tasks were not tuned
-      on their own.
+      on their own. Online, their own program falls short of their paper too (91.9 on one seed, for
+      95.0).
   - item: aop_table3
     method: aop
     when: {method.alpha: 1, method.alpha_rule: eq10, method.timing: eq11}
@@ -60,9 +63,10 @@ misses:
     method: aop
     when: {method.alpha: 1, method.alpha_rule: released}
     ours: {"MNIST, B=100": 92.11, "MNIST, B=500": 92.11, "MNIST, B=1000": 92.11}
-    cause: &best_epoch >-
-      The authors' scripts keep the weights with the best test accuracy, and we keep the last.
-      How much that explains was not measured.
+    cause: &online >-
+      No cause found. The authors' own program gave 91.9 on one seed, like the 92.1 of the reference
+      runs with its rule (3 seeds). Their scripts keep the weights with the best test accuracy, and we
+      keep the last. How much that explains was not measured.
   - item: aop_table3
     method: aop
     when: {model.width: 400}
@@ -72,7 +76,7 @@ misses:
   - item: aop_table3
     method: aop
     ours: {"MNIST, B=100": 94.19, "MNIST, B=500": 94.19, "MNIST, B=1000": 94.19}
-    cause: *best_epoch
+    cause: *online
   - item: aop_table3
     method: gss
     ours: {"MNIST, B=100": 37.29, "MNIST, B=500": 73.55}

@@ -1,5 +1,5 @@
 # In these settings, method.project_every above 1 counts as exact, because four paired seeds differed
-# from project_every=1 by under 0.5 points on average. docs/tuning.md gives the figures.
+# from project_every=1 by under 0.5 points on average. outputs/reference/tuning.md has them.
 entries:
   - protocol: split_mnist
     where:

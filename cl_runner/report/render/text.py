@@ -20,18 +20,24 @@ def as_text(table: Table) -> str:
     grid = [list(map(_text_cell, row, starred)) for row in rows_of_cells]
     header, *rows = ("  ".join(row).rstrip() for row in _aligned(table, grid))
     rule = "-" * max(map(len, [header, *rows]))
-    notes = printable(table.caption("*"))
-    wrapped = textwrap.wrap(notes, _NOTE_WIDTH, break_on_hyphens=False, break_long_words=False)
-    return "\n".join([printable(table.title), header, rule, *rows, *wrapped]) + "\n"
+    notes = wrapped(table.caption("*"))
+    return "\n".join([printable(table.title), header, rule, *rows, *notes]) + "\n"
 
 
-def as_markdown(table: Table) -> str:
+def wrapped(text: str) -> list[str]:
+    """Break a paragraph into lines for the terminal."""
+    text = printable(text)
+    return textwrap.wrap(text, _NOTE_WIDTH, break_on_hyphens=False, break_long_words=False)
+
+
+def as_markdown(table: Table, aligned: bool = True) -> str:
+    """Return a table under its title. `aligned` pads the cells, for reading as plain text."""
     grid = [
         [escape_markdown(title) for title in table.header],
         ["--:" if numeric else ":--" for numeric in table.numeric],
         *([_markdown_cell(cell) for cell in row] for row in table.rows),
     ]
-    lines = [f"| {' | '.join(row)} |" for row in _aligned(table, grid)]
+    lines = [f"| {' | '.join(row)} |" for row in (_aligned(table, grid) if aligned else grid)]
     notes = escape_markdown(table.caption())
     blocks = [f"### {escape_markdown(table.title)}", "\n".join(lines), notes]
     return "\n\n".join(filter(None, blocks)) + "\n"

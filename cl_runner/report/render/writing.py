@@ -11,9 +11,10 @@ from tempfile import TemporaryDirectory
 
 from cl_runner.errors import UserError
 from cl_runner.report.document import Section
-from cl_runner.report.groups import Group, partition
+from cl_runner.report.groups import Group
 from cl_runner.report.measures import MEASURES
 from cl_runner.report.naming import show
+from cl_runner.report.render.markdown import markdown_document
 from cl_runner.report.render.markup import as_latex, as_page, latex_document
 from cl_runner.report.render.styles import method_styles
 from cl_runner.report.render.text import as_csv, as_markdown, as_text, csv_text
@@ -40,6 +41,7 @@ def write_report(
     shown = [section for section in sections if section.has_files]
     charts = [chart for section in shown for chart in section.charts]
     texts = {**dict(_table_files(shown)), "runs.csv": csv_text(_run_rows(current, outdated))}
+    texts["report.md"] = markdown_document(intro, shown)
     drawn = [f"figures/{chart.name}.{suffix}" for chart in charts for suffix in ("png", "pdf")]
     _own_files(folder, [PAGE, *texts, *drawn])  # Refuse before the slow drawing, if at all.
     for name in ("tables", "figures"):
@@ -123,17 +125,13 @@ def _is_signed(data: bytes) -> bool:
 
 
 def _table_files(sections: Sequence[Section]) -> Iterator[tuple[str, str]]:
-    """Yield the name and the text of each file that holds tables."""
+    """Yield the name and the text of each file that holds tables, apart from report.md."""
     tables = [table for section in sections for table in section.tables]
     for table in tables:
         for suffix, write in _TABLE_FORMATS.items():
             yield f"tables/{table.name}.{suffix}", write(table)
     yield "report.txt", "\n".join(map(as_text, tables))
     yield "report.tex", latex_document(sections)
-    blocks = []
-    for part, members in partition(sections, lambda section: section.part).items():
-        blocks += [f"## {part}\n", *(as_markdown(each) for one in members for each in one.tables)]
-    yield "report.md", "\n".join(blocks)
 
 
 def _run_rows(current: Sequence[Group], outdated: Sequence[Group]) -> Iterator[list[object]]:

@@ -13,7 +13,7 @@ from cl_runner.runs.diagnosis import diagnose
 def diagnosis_sections(groups: list[Group], folded: bool) -> Iterator[Section]:
     """Yield a section if any run went wrong. Test and validation runs must not be mixed.
 
-    A folded section is not printed in the terminal either.
+    A folded section is left out of the terminal and of an abridged report.
     """
     rows, advice = [], {}
     benchmarks = split_by_benchmark(pool_orders(groups))
@@ -38,4 +38,5 @@ def diagnosis_sections(groups: list[Group], folded: bool) -> Iterator[Section]:
     brief = table
     if len(benchmarks) == 1:  # The terminal has just named the problem, and its lines are short.
         brief = replace(table, header=header[1:], rows=[row[1:] for row in rows])
-    yield Section(part, title, [table], brief=[] if folded else [brief], folded=folded)
+    section = Section(part, title, [table], brief=[brief])
+    yield replace(section, brief=[], abridged=[], folded=True) if folded else section

@@ -1,6 +1,7 @@
 """Build the sections on the user's own sweeps, on tuning, and on runs of earlier code or data."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from cl_runner.report.commands import sweep_commands
@@ -19,8 +20,15 @@ _MOST_UNFOLDED = 3  # After the papers' sections, more benchmarks than this star
 _TUNING_NOTE = "These figures are from validation data, and appear in no other table."
 
 
-def sweep_sections(groups: list[Group], choices: Choices, folded: bool) -> Iterator[Section]:
-    """Yield a section for each benchmark. Test and validation runs must not be mixed."""
+def sweep_sections(
+    groups: list[Group], choices: Choices, folded: bool, in_papers: Collection[Group] = ()
+) -> Iterator[Section]:
+    """Yield a section for each benchmark. Test and validation runs must not be mixed.
+
+    An abridged report leaves out a folded section if it is on tuning, or if the papers' tables show
+    its problem. `in_papers` holds the groups of those tables.
+    """
+    compared = {run.group_key for group in in_papers for run in group.runs}
     measure = MEASURES[choices.metric]
     if set(ORDER_KEYS).isdisjoint(choices.heatmap or ()):
         groups = pool_orders(groups)
@@ -42,7 +50,9 @@ def sweep_sections(groups: list[Group], choices: Choices, folded: bool) -> Itera
                 brief.append(paired)
         charts = _charts(each, choices) if choices.figures else []
         commands = sweep_commands(each.groups)
-        yield Section(part, each.title, tables, charts, notes, commands, brief, folded)
+        section = Section(part, each.title, tables, charts, notes, commands, brief, folded)
+        in_paper = any(run.group_key in compared for group in each.groups for run in group.runs)
+        yield replace(section, abridged=[]) if folded and (tuned or in_paper) else section
     # A requested heatmap gets its own section, since its keys may span several benchmarks.
     if choices.figures and (keys := choices.heatmap):
         from cl_runner.report.sweeps.charts import sweep_heatmap
