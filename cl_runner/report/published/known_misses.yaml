@@ -86,7 +86,9 @@ misses:
   - item: aop_table3
     method: er
     ours: {"MNIST, B=100": 73.16}
-    cause: &overfits It overfits a memory of 100, which our stream replays some 470 times.
+    cause: &overfits >-
+      It may overfit a memory of 100, which our stream replays some 470 times. But a shorter stream
+      did not close the gap.
   - item: aop_table3
     method: mir
     ours: {"MNIST, B=100": 74.84}
