@@ -29,7 +29,7 @@ def rank_in_class(y: Tensor) -> Tensor:
 def held_out(y: Tensor, fraction: float) -> Tensor:
     """Return a mask of validation examples, evenly spaced in each class from its second on.
 
-    A task's examples already come in random order. Choosing by position keeps the same examples
+    A class's examples already come in random order. Choosing by position keeps the same examples
     held out when a method fits them again with later data appended, so no weights have seen them.
     """
     rank = rank_in_class(y).cpu().double()
