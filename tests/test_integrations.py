@@ -330,10 +330,16 @@ def test_quantized_weights_are_refused(dtype):
 )
 def test_sharded_weights_are_refused(shard):
     model = tiny.pretrained("llama")
+    guard, samples = KFOGD(model), own_samples(model, tiny.tokenizer(), 32, length=8)
+    guard.consolidate(samples)
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     try:
         shard(model, init_device_mesh("cpu", (1,)))
         assert_refused_at_once(model, "sharded")
+        with pytest.raises(ValueError, match="sharded"):
+            guard.attach(torch.optim.SGD(model.parameters()))
+        with pytest.raises(ValueError, match="sharded"):
+            KFOGD(model).consolidate(samples)
     finally:
         dist.destroy_process_group()
 

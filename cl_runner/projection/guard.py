@@ -18,7 +18,7 @@ from torch.utils.hooks import RemovableHandle
 from cl_runner.projection.adapters import Adapter, UnsupportedAdapter, find_adapters
 from cl_runner.projection.calls import Watch
 from cl_runner.projection.capacity import bytes_in, capacity, has_float64, show_bytes
-from cl_runner.projection.checks import Refusal
+from cl_runner.projection.checks import Refusal, require_unsharded
 from cl_runner.projection.display import UpdateMeter, describe_learning, describe_weights
 from cl_runner.projection.examples import Examples, Forward, read
 from cl_runner.projection.migrations import STATE_VERSION, in_current_format
@@ -105,6 +105,7 @@ class Guard(TensorTracker):
             optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
             guard.attach(optimizer)
         """
+        require_unsharded(self.model)
         named = self.model.named_parameters()
         optimizer = optimizer_to_hook(optimizer, (p for name, p in named if self._is_chosen(name)))
         self._follow_model()
@@ -271,6 +272,7 @@ class Guard(TensorTracker):
             guard.consolidate(loader, outputs=slice(2, 4))
             guard.consolidate([(x, y, "a note")], forward=lambda model, batch: model(batch[0]))
         """
+        require_unsharded(self.model)
         self._self_check.verify(is_training=False, may_wait=True)
         with ExitStack() as stack:
             if self.in_users_loop:

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from cl_runner.projection.checks import Refusal, require_positive
+from cl_runner.projection.checks import Refusal, require_positive, require_unsharded
 from cl_runner.projection.network import evaluating
 
 DEFAULT_LENGTH = 128
@@ -79,16 +79,10 @@ def own_samples(
 
 def require_plain_weights(model: nn.Module) -> None:
     """Refuse a model unless it has whole, unquantized weights on one device."""
+    require_unsharded(model)
     weights = list(model.parameters())
-    if (
-        any(hasattr(module, "_is_fsdp_managed_module") for module in model.modules())
-        or any(hasattr(each, "device_mesh") or hasattr(each, "ds_id") for each in weights)
-        or len({each.device for each in weights}) > 1
-    ):
-        raise Refusal(
-            "A guard needs whole weights on one device, and these are sharded or spread over "
-            "several. Train without FSDP, DeepSpeed or tensor parallelism. DDP works."
-        )
+    if len({each.device for each in weights}) > 1:
+        raise Refusal("A guard needs all weights on one device, and these are spread over several.")
     # Libraries store quantized weights in integers, in 8-bit floats or in tensor classes of theirs.
     if getattr(model, "is_quantized", False) or not all(
         type(each) is nn.Parameter and each.is_floating_point() and each.element_size() > 1
