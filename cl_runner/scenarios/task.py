@@ -22,7 +22,8 @@ class Task:
         index: The task's position in the sequence, from 0. It counts on under `start_from`.
         is_last: True if no task follows in this run.
         x: The normalised inputs, as float32 on the run's device. Images that are streamed from the
-            disk offer only `len`, `shape`, `x[rows]` and `x.split(size)`.
+            disk offer only `len`, `shape`, `x[rows]` and `x.split(size)`. The examples come one
+            class after another, so draw random rows if you want a sample of all classes.
         y: The index of the correct output for each example.
         classes: The outputs that belong to this task's classes. If it has classes that an earlier
             task had too, these are all of `outputs`, and some may have no examples.
