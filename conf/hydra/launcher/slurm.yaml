@@ -1,5 +1,5 @@
 # Submit the jobs to a Slurm cluster as job arrays. This needs the extra `slurm`.
-#
+
 # It takes all settings of Hydra's submitit launcher. Ctrl-C cancels the jobs. If the command is
 # killed, the jobs in the queue go on, but no more are submitted. A job that dies gets a second try
 # when the others have ended, with twice the memory if it may have run out and mem_gb is -1. Slurm's
