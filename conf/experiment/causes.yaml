@@ -14,6 +14,6 @@ sweeps:
   - seed=range(3) protocol=aop scenario=online method=aop model.width=400
   - seed=range(3) protocol=aop scenario=online method=er,mir,gdumb method.buffer_size=1000 model.width=1000
   # This runs OWM and AOP on the same network, with the classes and epochs of the authors' script.
-  - seed=0 protocol=aop dataset=cifar10 scenario.classes_per_task=1 model=aop_cnn method=owm,aop train.epochs=25
+  - seed=0 protocol=aop dataset=cifar10,cifar100 scenario.classes_per_task=1 model=aop_cnn method=owm,aop train.epochs=25
   # This runs PCA-OGD on running sums of the gradients.
   - seed=range(3) protocol=cfogd method=pca_ogd method.running_sums=true

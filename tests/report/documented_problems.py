@@ -96,6 +96,7 @@ PROBLEMS = {
     "CIFAR-100, 100 tasks": _class_il("cifar100", 1, 100, "CIFAR-100, 100 tasks"),
     "EMNIST stand-in, 47 tasks": _class_il("emnist", 1, 100, "EMNIST-47, 47 tasks"),
     "CIFAR-10, 10 tasks, 25 of 100 epochs, both on `aop_cnn`": _CIFAR_10,
+    "CIFAR-100, 100 tasks, 25 of 100 epochs": _class_il("cifar100", 1, 25, "CIFAR-100, 100 tasks"),
 }
 
 # The keys are the words that follow a method's name, as in "`cf_ogd`, Adam".
