@@ -70,7 +70,8 @@ def chart(problem: Problem, figures: Figures) -> Figure:
             runs = sorted(
                 run for run in figures if (run.way, run.split) == (way.name, "validation")
             )
-            curve = [found for run in runs if (found := figures[run])]
+            # One run that wrecked the model would flatten all the curves. The table names it.
+            curve = [found for run in runs if (found := figures[run]) and found["learned"] >= 0]
             style = {"color": f"C{number}", "linewidth": 2.5 if way.is_guarded else 1.2}
             points = [each[measure] for each in curve], [each["learned"] for each in curve]
             panel.plot(*points, "o--" if way.adapter else "o-", ms=4, label=way.label, **style)
@@ -99,7 +100,9 @@ def section(problem: Problem, figures: Figures) -> list[str]:
     for way, choice in choices.items():
         seeds = tests.get(way, [])
         cells = [_mean_and_spread(seeds, measure) for measure in measures]
+        wrecked = ", ".join(f"{point.rate:g}" for point in choice.curve if point.learned < 0)
         notes = {
+            f"got worse or diverged at the rate {wrecked}, which the chart leaves out": wrecked,
             "learns too little at every rate": choice.falls_short,
             "best at an edge of its grid": plan.widening(choice),
             "diverged in a test run": any(

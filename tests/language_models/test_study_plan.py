@@ -99,6 +99,14 @@ def test_forgetting_little_by_learning_less_meets_no_goal():
     assert full.endswith("missed, as it learns less.")
 
 
+def test_a_run_that_wrecks_the_model_is_in_the_table_and_not_in_the_chart():
+    figures = finished(made_up)
+    figures[plan.Run("lora", 0.009)] = {"learned": -1.0, "forgot": 5.0, "kl": 5.0}
+    assert report.chart(PYTHON, figures).axes[0].get_ylim()[0] > 2
+    (row,) = (line for line in report.section(PYTHON, figures) if "got worse" in line)
+    assert row.startswith("| LoRA |") and "at the rate 0.009" in row
+
+
 @pytest.fixture
 def study(tmp_path, monkeypatch):
     """Works through the plan with made-up figures in place of training."""
