@@ -135,7 +135,7 @@ def verdicts(problem: Problem, choices: Mapping[str, Choice], tests: dict[str, S
         if measure == "forgot_earlier":
             goal, limit = f"{GOAL_OF_EARLIER} nats on each earlier text", GOAL_OF_EARLIER
         else:
-            goal = f"a ratio of {GOAL_OF_RATIO[way]}"
+            goal = f"a ratio of {GOAL_OF_RATIO[way]} in the rise in loss"
             limit = GOAL_OF_RATIO[way] * max(_mean(theirs, measure), 0)
         if choices[way].falls_short or learned < _mean(theirs, "learned") - problem.slack:
             verdict = "missed, as it learns less"
