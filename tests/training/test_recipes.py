@@ -2,7 +2,6 @@
 
 import copy
 import math
-import re
 from functools import partial
 
 import pytest
@@ -15,7 +14,7 @@ from cl_runner.training.early_stopping import held_out
 from tests.experiment.test_resuming import Stop, assert_same, run_counting
 from tests.methods.contract import assert_same_state
 from tests.released import cases
-from tests.support import ROOT, batches_of, built, job, learn, run
+from tests.support import batches_of, built, job, learn, run
 
 DATA = [*cases.DATA.split(), f"dataset.path={cases.DIGITS}"]
 QUICK = [*DATA, *cases.CLASSES.split(), "method=sgd"]  # ten steps a task
@@ -306,12 +305,27 @@ def test_what_shows_only_in_a_run_is_refused_there(words, message, tmp_path):
         run(tmp_path, *QUICK, *words.split())
 
 
+JITTER = """
+_target_: torchvision.transforms.v2.Compose
+transforms:
+  - {_target_: torchvision.transforms.v2.RandomResizedCrop, size: 8, scale: [0.5, 1.0]}
+  - {_target_: torchvision.transforms.v2.ColorJitter, brightness: 0.25}
+"""
+RMSPROP = """
+_target_: torch.optim.RMSprop
+rules:
+  - train: {lr: 0.001, momentum: 0.0}
+"""
+
+
 @pytest.mark.slow
 def test_a_user_can_add_an_optimizer_a_schedule_and_the_like(tmp_path):
-    manual = (ROOT / "docs" / "recipes.md").read_text().replace("size: 32", "size: 8")
-    files = dict(re.findall(r"```yaml\n# mine/(\S+)\n(.*?)```", manual, flags=re.DOTALL))
-    files["schedule/halving.yaml"] = f"_target_: {OWN}.Halving\ntimes: 2"
-    files["tracker/printing.yaml"] = f"_target_: {OWN}.Printing\nfile: sent.txt"
+    files = {
+        "augment/jitter.yaml": JITTER,
+        "optimizer/rmsprop.yaml": RMSPROP,
+        "schedule/halving.yaml": f"_target_: {OWN}.Halving\ntimes: 2",
+        "tracker/printing.yaml": f"_target_: {OWN}.Printing\nfile: sent.txt",
+    }
     for name, text in files.items():
         (tmp_path / "mine" / name).parent.mkdir(parents=True)
         (tmp_path / "mine" / name).write_text(text)
