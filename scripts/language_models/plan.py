@@ -9,6 +9,9 @@ Every way is tuned by one rule, at seed 0, with a budget of six runs:
    halved.
 4. Its chosen rate is where the line from the point below to the best point learns just enough.
 
+Recall cannot pass 1, so on the facts a higher rate has nothing to add once a way learns enough.
+There a way starts with the lower two rates, and goes higher only while it learns too little.
+
 Three new seeds then run at the chosen rate, and only they are measured on the test texts. The
 plan is a function of the finished runs, so it is the same in whatever order they finish.
 """
@@ -87,26 +90,29 @@ def comparisons(choices: Mapping[str, Choice]) -> dict[str, str]:
     return {"guarded": best_rival(choices), "guarded_lora": "lora"}
 
 
-def widening(choice: Choice) -> float | None:
+def widening(problem: Problem, choice: Choice) -> float | None:
     """Return the rate beyond the grid's edge, if the way's best point lies at that edge."""
     lowest, highest = choice.curve[0], choice.curve[-1]
     peak = max(point.learned for point in choice.curve)
     is_still_rising = choice.falls_short and highest.learned == peak > -math.inf
-    if choice.best == len(choice.curve) - 1 or is_still_rising:
+    is_at_top = choice.best == len(choice.curve) - 1 and not problem.is_facts
+    if is_at_top or is_still_rising:
         return _rounded(highest.rate * SPACING)
     return _rounded(lowest.rate / SPACING) if choice.best == 0 else None
 
 
 def planned(problem: Problem, figures: Figures) -> list[Run]:
     """Return the runs that are known so far, finished or not, in the order of their use."""
+    factors = (1, 1 / SPACING) if problem.is_facts else (1, 1 / SPACING, SPACING)
     runs = [
         Run(way.name, _rounded(way.first_rate * factor))
-        for factor in (1, 1 / SPACING, SPACING)
+        for factor in factors
         for way in WAYS.values()
     ]
     while all(run in figures for run in runs):
         choices = choose(problem, {run: figures[run] for run in runs})
-        further = [Run(way, rate) for way, each in choices.items() if (rate := _next_rate(each))]
+        rates = {way: _next_rate(problem, choice) for way, choice in choices.items()}
+        further = [Run(way, rate) for way, rate in rates.items() if rate]
         if not further:
             return runs + [
                 Run(way, choice.chosen.rate, seed, "test")
@@ -139,10 +145,10 @@ def _just_enough(curve: list[Point], best: int, level: float) -> Point:
     return Point(_rounded(rate), level, forgot)
 
 
-def _next_rate(choice: Choice) -> float | None:
+def _next_rate(problem: Problem, choice: Choice) -> float | None:
     if len(choice.curve) >= MOST_TUNING_RUNS:
         return None
-    if wider := widening(choice):
+    if wider := widening(problem, choice):
         return wider
     low, high = choice.curve[choice.best - 1].rate, choice.curve[choice.best].rate
     is_halved = high / low < SPACING**0.75

@@ -104,7 +104,7 @@ def section(problem: Problem, figures: Figures) -> list[str]:
         notes = {
             f"got worse or diverged at the rate {wrecked}, which the chart leaves out": wrecked,
             "learns too little at every rate": choice.falls_short,
-            "best at an edge of its grid": plan.widening(choice),
+            "best at an edge of its grid": plan.widening(problem, choice),
             "diverged in a test run": any(
                 found is None for run, found in figures.items() if run.way == way and run.seed
             ),

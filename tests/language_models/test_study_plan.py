@@ -15,7 +15,7 @@ from scripts.language_models.texts import WrongInput
 from scripts.language_models.training import Diverged
 from scripts.language_models.ways import WAYS
 
-PYTHON = PROBLEMS[0]
+PYTHON, FACTS, _ = PROBLEMS
 FORGETTING = {"guarded": 0.01, "guarded_lora": 0.3, "replay_half": 0.1}  # the others' is 0.5
 
 
@@ -26,9 +26,9 @@ def made_up(run, peak_at=1.0):
     return {"learned": 3 - math.log10(size / peak_at) ** 2, "forgot": forgot, "kl": forgot}
 
 
-def finished(figures_of):
+def finished(figures_of, problem=PYTHON):
     figures = {}
-    while waiting := [run for run in plan.planned(PYTHON, figures) if run not in figures]:
+    while waiting := [run for run in plan.planned(problem, figures) if run not in figures]:
         figures[waiting[-1]] = figures_of(waiting[-1])
     return figures
 
@@ -60,7 +60,25 @@ def test_a_grid_is_widened_until_its_best_point_is_inside(peak_at):
     figures = finished(lambda run: made_up(run, peak_at if run.way == "plain" else 1))
     choice = plan.choose(PYTHON, figures)["plain"]
     assert choice.curve[choice.best].rate == pytest.approx(3e-4 * peak_at, rel=0.05)
-    assert plan.widening(choice) is None and not choice.falls_short
+    assert plan.widening(PYTHON, choice) is None and not choice.falls_short
+
+
+@pytest.mark.parametrize(
+    ("all_recalled_from", "rates"),
+    [
+        (8e-5, [3.3e-5, 5.7e-5, 1e-4, 3e-4]),
+        (2e-4, [1e-4, 1.7e-4, 3e-4]),
+        (8e-4, [1e-4, 3e-4, 5.2e-4, 9e-4]),
+    ],
+)
+def test_on_the_facts_the_rate_rises_only_until_recall_is_enough(all_recalled_from, rates):
+    def figures_of(run):
+        recall = min(run.rate / all_recalled_from, 1) if run.way == "plain" else 1
+        return made_up(run) | {"learned": recall}
+
+    choice = plan.choose(FACTS, finished(figures_of, FACTS))["plain"]
+    assert [point.rate for point in choice.curve] == rates
+    assert plan.widening(FACTS, choice) is None and not choice.falls_short
 
 
 def test_a_way_that_learns_nothing_tries_higher_rates_until_its_budget_ends():
