@@ -8,7 +8,7 @@ from cl_runner.errors import UserError
 from cl_runner.report.document import Choices, Section
 from cl_runner.report.groups import Group
 from cl_runner.report.papers.sections import paper_sections
-from cl_runner.report.papers.verdicts import Comparison
+from cl_runner.report.papers.verdicts import Comparison, tries_to_reproduce
 from cl_runner.report.sweeps.diagnoses import diagnosis_sections
 from cl_runner.report.sweeps.sections import sweep_sections, version_sections
 from cl_runner.report.tables import Cell, Table
@@ -30,8 +30,7 @@ def build_sections(
     _check_choices(groups, choices)
     tested = [group for group in groups if not group.tuned]
     papers = list(paper_sections(tested, comparisons, choices))
-    # If every run departs from the paper's protocol, the user was not trying to reproduce it.
-    reproduces = any(not each.labels for each in comparisons) or bool(choices.only)
+    reproduces = tries_to_reproduce(comparisons) or bool(choices.only)
     in_papers = {each.group for each in comparisons}
     sweeps = list(sweep_sections(tested, choices, folded=reproduces, in_papers=in_papers))
     tuned = [group for group in groups if group.tuned]

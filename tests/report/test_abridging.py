@@ -1,13 +1,12 @@
 """report.md holds every table of a short report, and the main ones of a long report."""
 
-from pathlib import Path
-
 import pytest
 
 from cl_runner.report.render import markdown
 from tests.report.made_up import CF_OGD, ONLINE_MNIST, SPLIT_MNIST, write_run, write_seeds
+from tests.support import ROOT
 
-COMMITTED = Path(__file__).parents[2] / "outputs" / "reference" / "report" / "report.md"
+COMMITTED = ROOT / "outputs" / "reference" / "report" / "report.md"
 NOTICE = "keeps only its main tables"
 
 

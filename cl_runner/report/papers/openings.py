@@ -11,7 +11,14 @@ from cl_runner.report.groups import partition
 from cl_runner.report.naming import counted, listed
 from cl_runner.report.papers.items import Paper
 from cl_runner.report.papers.tables import headline_table
-from cl_runner.report.papers.verdicts import Comparison, Verdict, kinds, misses, without_repeats
+from cl_runner.report.papers.verdicts import (
+    Comparison,
+    Verdict,
+    kinds,
+    misses,
+    tries_to_reproduce,
+    without_repeats,
+)
 from cl_runner.report.stats import differs_clearly
 
 _MOST_OTHER_ROWS = 12
@@ -34,8 +41,7 @@ def opening_section(paper: Paper, comparisons: Sequence[Comparison]) -> Section 
     own = {problem: each for problem, each in rows if each.cell.method == paper.method}
     results = [*_verdict_sentences(list(own.items()) or rows), *_miss_sentences(comparisons)]
     paragraphs = [paper.about, " ".join(_lead_sentences(paper, rows)), " ".join(results)]
-    # If every run departs from the protocol, the user was not trying to reproduce this paper.
-    brief = [table] if any(not each.labels for each in comparisons) else []
+    brief = [table] if tries_to_reproduce(comparisons) else []
     summary = [paragraph for paragraph in paragraphs if paragraph]
     return Section(paper.title, table.title, [table], brief=brief, summary=summary)
 

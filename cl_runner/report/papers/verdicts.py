@@ -105,6 +105,11 @@ def verdicts_by_cell(comparisons: Iterable[Comparison]) -> dict[PublishedCell, V
     return {each.cell: each.verdict for each in reversed(ranked) if each.verdict}
 
 
+def tries_to_reproduce(comparisons: Iterable[Comparison]) -> bool:
+    """Say whether some run follows a paper's protocol. If none does, the user had another aim."""
+    return any(not each.labels for each in comparisons)
+
+
 def without_repeats(comparisons: Iterable[Comparison]) -> list[Comparison]:
     """Drop each comparison that sets the same figure of ours beside no new published value.
 
