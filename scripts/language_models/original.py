@@ -117,12 +117,12 @@ class Original:
         name = f"score-{digest(repr(self.data.tasks[task][split]))}"
         return self._cached(name, lambda: self.score(self.load(), task, split))
 
-    def answers(self, model: Any) -> list[str]:
-        return measuring.ordinary_answers(model, self.tokenizer, self.data.ordinary_prompts)
+    def answers(self, model: Any, prompts: list[list[int]]) -> list[str]:
+        return measuring.ordinary_answers(model, self.tokenizer, prompts)
 
-    def answers_before(self) -> list[str]:
-        name = f"answers-{digest(repr(self.data.ordinary_prompts))}"
-        return self._cached(name, lambda: self.answers(self.load()))
+    def answers_before(self, prompts: list[list[int]]) -> list[str]:
+        name = f"answers-{digest(repr(prompts))}"
+        return self._cached(name, lambda: self.answers(self.load(), prompts))
 
     def _cached(self, name: str, compute: Callable[[], Any]) -> Any:
         """Return what `compute` gave. A second process waits for the first, and reads its file."""

@@ -149,6 +149,13 @@ def padded(rows: Sequence[Row], device: torch.device) -> dict[str, Tensor]:
     return {name: each.to(device) for name, each in batch.items()}
 
 
+def chat_prompts(tokenizer: Any) -> list[list[int]]:
+    """Return the ordinary questions as users ask them, after the template's own system turn."""
+    chats = [[{"role": "user", "content": question}] for question in facts.ORDINARY_QUESTIONS]
+    prompts = tokenizer.apply_chat_template(chats, tokenize=False, add_generation_prompt=True)
+    return [tokenizer.encode(text, add_special_tokens=False) for text in prompts]
+
+
 def _text_rows(tokenizer: Any, documents: list[str], length: int, count: int) -> list[Row]:
     """Cut each document into rows that do not overlap, and take `count` from all over them."""
     rows = [

@@ -22,7 +22,8 @@ TITLES = {
     "forgot": "Rise in loss on Wikipedia",
     "kl": "KL to the original",
     "forgot_earlier": "Largest rise on an earlier text",
-    "right": "Ordinary questions right",
+    "right": "Ordinary questions right, with no system turn",
+    "chat_right": "Ordinary questions right, with the usual system turn",
 }
 
 Seeds = list[Mapping[str, Any]]  # the test figures of one way, for each of its seeds
@@ -95,7 +96,7 @@ def section(problem: Problem, figures: Figures) -> list[str]:
     choices, tests = plan.choose(problem, figures), tested(problem, figures)
     measures = list(dict.fromkeys(["learned", problem.forgetting, "forgot", "kl"]))
     if problem.is_facts:
-        measures.append("right")
+        measures += ["right", "chat_right"]
     rows = []
     for way, choice in choices.items():
         seeds = tests.get(way, [])
@@ -120,7 +121,8 @@ def section(problem: Problem, figures: Figures) -> list[str]:
     if tests:
         lines += [*(f"- {line}" for line in verdicts(problem, choices, tests)), ""]
         if problem.is_facts:
-            lines += _answers(tests)
+            lines += _answers(tests, "answers", "Asked with no system turn, as the facts were")
+            lines += _answers(tests, "chat_answers", "Asked with the usual system turn")
     return lines
 
 
@@ -157,16 +159,16 @@ def verdicts(problem: Problem, choices: Mapping[str, Choice], tests: dict[str, S
     return lines
 
 
-def _answers(tests: dict[str, Seeds]) -> list[str]:
+def _answers(tests: dict[str, Seeds], figure: str, title: str) -> list[str]:
     """Return a table of the ordinary questions' answers, before and after each way's first seed."""
-    columns = {"Before": next(iter(tests.values()))[0]["answers_before"]}
-    columns |= {WAYS[way].label: seeds[0]["answers"] for way, seeds in tests.items()}
+    columns = {"Before": next(iter(tests.values()))[0][f"{figure}_before"]}
+    columns |= {WAYS[way].label: seeds[0][figure] for way, seeds in tests.items()}
     rows = [
         [question, *(_as_code(answers[index]) for answers in columns.values())]
         for index, question in enumerate(ORDINARY_QUESTIONS)
     ]
     rows.append(["Share right", *(f"{share_right(each):.2f}" for each in columns.values())])
-    return _table(["Ordinary question, at the first seed", *columns], rows)
+    return _table([f"{title} (first seed)", *columns], rows)
 
 
 def _as_code(answer: str) -> str:

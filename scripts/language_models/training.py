@@ -21,7 +21,7 @@ from transformers.pytorch_utils import Conv1D
 from cl_runner.projection import KFOGD
 from scripts.language_models import measuring
 from scripts.language_models.original import Original, guard_batches
-from scripts.language_models.problems import Problem, Row
+from scripts.language_models.problems import Problem, Row, chat_prompts
 from scripts.language_models.ways import Way
 
 WARM_UP = 0.1  # the share of a task's steps
@@ -135,6 +135,8 @@ def figures(
     `learned` is the rise in recall, or the mean fall in loss on each text just after its training.
     `forgot` is the rise in loss on Wikipedia text, and `kl` the KL to the original on that text.
     `forgot_earlier` is the largest rise in an earlier task's loss since it was learned.
+    `right` is the share of ordinary questions that are answered well when they are asked as the
+    facts were, with no system turn. `chat_right` is that share with the usual system turn.
     """
     problem = original.problem
     before = {task: original.score_before(task, split) for task in problem.tasks}
@@ -152,12 +154,14 @@ def figures(
         rises = {task: original.score(model, task, split) - when_learned[task] for task in earlier}
         found |= {"rises": rises, "forgot_earlier": _finite(max(rises.values()))}
     if problem.is_facts:
-        answers = original.answers(model)
-        found |= {
-            "right": measuring.share_right(answers),
-            "answers": answers,
-            "answers_before": original.answers_before(),
-        }
+        asked = {"": original.data.ordinary_prompts, "chat_": chat_prompts(original.tokenizer)}
+        for prefix, prompts in asked.items():
+            answers = original.answers(model, prompts)
+            found |= {
+                f"{prefix}right": measuring.share_right(answers),
+                f"{prefix}answers": answers,
+                f"{prefix}answers_before": original.answers_before(prompts),
+            }
     return found
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from scripts.language_models import facts, measuring, texts
-from scripts.language_models.problems import PROBLEMS, Row
+from scripts.language_models.problems import PROBLEMS, Row, chat_prompts
 
 
 @pytest.mark.parametrize("name", [problem.name for problem in PROBLEMS])
@@ -104,3 +104,11 @@ def test_recall_counts_the_answers_that_greedy_decoding_gives(tiny):
             ids[-1] = (ids[-1] + 1) % 400
         rows.append(Row(tuple(ids), len(prompt)))
     assert measuring.recall(model, rows) == 0.7
+
+
+def test_ordinary_questions_are_asked_with_and_without_the_system_turn(tiny):
+    original = tiny("facts")
+    bare = "<s>user\nWhat is the capital of France?</s>\n<s>assistant\n"
+    decode = original.tokenizer.decode
+    assert decode(original.data.ordinary_prompts[0]) == bare
+    assert decode(chat_prompts(original.tokenizer)[0]) == f"<s>system\nBe kind.</s>\n{bare}"
