@@ -4,7 +4,7 @@
   python -m scripts.language_models run --texts DIR    make the runs that are left
   python -m scripts.language_models report             the charts and tables of the runs so far
 
-The whole study takes about 13 hours on one core, and uses a GPU if there is one. It can be
+The whole study takes about 12 hours on one core, and uses a GPU if there is one. It can be
 stopped at any time, and loses only the run in progress. Several `run` commands on one machine
 share the work; give each its own cores, as with OMP_NUM_THREADS=1. To go on elsewhere, copy the
 results folder. Machines that work at the same time should take different --problems.
