@@ -26,7 +26,7 @@ class EWC(Method):
 
     With `fisher=batch_mean` it follows the code of the CF-OGD paper (Lee et al. 2023) instead:
 
-        (CE + λ · Σₜ Fₜ·(w − w_last)²) / (1 + λ).
+        (CE + λ/2 · Σₜ Fₜ·(w − w_last)²) / (1 + λ).
 
     A value of λ does not carry over from one form to the other.
 
@@ -74,7 +74,7 @@ class EWC(Method):
         shared: list[Tensor] = list(self.shared_parameters().values())
         stiffness = self.strength * self.fisher
         if not self.per_sample:
-            stiffness *= 2 / (1 + self.strength)
+            stiffness /= 1 + self.strength
         parts = zip(shaped_like(shared, stiffness), shaped_like(shared, self.centre), strict=True)
         self.springs = dict(zip(shared, parts, strict=True)) if task.index else {}
         self.fit(task)

@@ -25,7 +25,8 @@ def test_training_descends_on_the_penalised_loss(scenario_name, fisher, recentre
             if fisher == "per_sample":
                 loss = loss + sum(8 / 2 * f @ (now - old).square() for f, old in terms)
             elif terms:
-                loss = (loss + sum(8 * f @ (now - terms[-1][1]).square() for f, _ in terms)) / 9
+                penalty = sum(f @ (now - terms[-1][1]).square() for f, _ in terms) / 2
+                loss = (loss + 8 * penalty) / 9
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
