@@ -3,6 +3,12 @@
 # entry that fits counts, so one for certain settings (`when`) stands before the general one.
 # outputs/reference/differences.md says more about the causes.
 misses:
+  - item: cfogd_table5
+    method: ewc
+    ours: {Permuted MNIST: 67.98}
+    cause: >-
+      With the Fisher of the authors' released code and the paper's strength, the penalty hardly
+      acts. We do not know how the paper's figure came about.
   - item: aop_table1
     method: aop
     when: {method.alpha: 1, method.alpha_rule: eq10, method.timing: eq11}
