@@ -54,7 +54,7 @@ def test_a_run_writes_its_files_and_is_then_skipped(command, tmp_path):
         ("seed=0,,1", "Separate values by single commas"),
         ("train.epochs=1,-1", "train.epochs must be a whole number of 1 or more"),
         ("tune=no", "tune must be true or false"),
-        ("method.solver=sgd", "must be power or adam"),
+        ("method.solver=sgd", "must be symmetric or power or adam"),
         ("device=cuda:63", "device=cuda:63 is not on this machine"),
         ("dataset=arrays", "dataset.path"),
         ("dataset=arrays dataset.path=gone.npz", "gone.npz"),

@@ -138,8 +138,9 @@ class PCAOGD(Orthogonal):
 class CFOGD(Orthogonal):
     """Keeps updates orthogonal to the directions in which a step changes the old logits most.
 
-    The default solver, a power iteration, is not in the paper. Under every projection here, frozen
-    convolutions keep their BatchNorm statistics, which the authors' code lets drift.
+    The default solver, a power iteration that steps to both sides, is not in the paper. Under every
+    projection here, frozen convolutions keep their BatchNorm statistics, which the authors' code
+    lets drift.
 
     Args:
         setup: The model and the training settings, which the runner supplies.

@@ -2,7 +2,7 @@
 _target_: cl_runner.methods.ogd.CFOGD
 name: cf_ogd
 num_directions: 100
-solver: power
+solver: symmetric
 iterations: null
 distance: 0.5
 batch_size: 128
@@ -16,5 +16,5 @@ rules:
   - method: {iterations: 60}
   - when: {method.solver: adam}
     method: {iterations: 5000}
-  - when: {method.solver: power}
+  - when: {method.solver: [symmetric, power]}
     ignores: [method.solver_lr, method.length_penalty, method.orthogonality_penalty, method.patience]

@@ -33,7 +33,11 @@ rules:
     method: {distance: 0.2}
   # The paper projects at every step. Projecting every 62 steps is faster, and it matched that at
   # depths 4 and 5, but not at depth 6. outputs/reference/tuning.md has the comparison.
-  - when: {method.solver: power, dataset: mnist, scenario: task_il, model.depth: [2, 3, 4, 5]}
+  - when:
+      method.solver: [symmetric, power]
+      dataset: mnist
+      scenario: task_il
+      model.depth: [2, 3, 4, 5]
     method: {project_every: 62}
   - when: {method.solver: adam, scenario: permuted}
     method: {iterations: 2000}

@@ -13,6 +13,7 @@ import torch
 from cl_runner import runs
 from cl_runner.data.loading import SAMPLE_FILE
 from cl_runner.projection.capacity import show_bytes
+from cl_runner.projection.span.cf_ogd import SOLVERS
 from scripts.timing import guarded, others, ours
 from scripts.timing.language_model import language_model
 from scripts.timing.patches import patches
@@ -83,7 +84,7 @@ def projected_steps() -> Table:
 def basis() -> Table:
     yield from _comparisons()
     plain, bare = others.basis_iteration(100), others.bare_step()
-    for solver in ("power", "adam"):
+    for solver in SOLVERS:
         method = f"method=cf_ogd method.solver={solver} method.iterations=11"
         time = ours.loops(_split(method, epochs=1), task=1)["basis"]
         work = f"CF iteration, `{solver}`, 100 directions"

@@ -37,6 +37,7 @@ PGMA = (
     "method.generators=2 method.generator_widths=[4] method.pool_size=40 method.replay_size=8"
 )
 CF_OGD = "method=cf_ogd method.num_directions=5 method.iterations=4"
+POWER = f"{CF_OGD} method.solver=power"
 PATCHES = "model=patches model.num_filters=6 model.patch_size=3 scenario=class_il"
 
 METHODS = {
@@ -44,7 +45,8 @@ METHODS = {
     "joint": f"method=joint {CLASSES}",
     "ogd": f"method=ogd {TASKS} method.num_directions=8",
     "pca_ogd": f"method=pca_ogd {TASKS} method.num_directions=5 train.momentum=0.5",
-    "cf_ogd": f"{CF_OGD} {TASKS}",
+    "cf_ogd": f"{POWER} {TASKS}",
+    "cf_ogd_symmetric": f"{CF_OGD} {TASKS}",
     "cf_ogd_adam": f"{CF_OGD} {TASKS} method.solver=adam method.project_every=3",
     "ewc": f"method=ewc {TASKS} method.strength=5",
     "ewc_batch_mean": f"method=ewc {TASKS} method.fisher=batch_mean method.strength=0.5",
@@ -90,7 +92,7 @@ CASES = ALL_METHODS | {
     "aop_released": f"{METHODS['aop']} method.alpha_rule=released method.alpha=1",
     "imm_mean": f"method=imm {TASKS} method.merge=mean method.drop_transfer=0.5",
     "hnet_task_inference": f"{HNET} {CLASSES} method.variant=task_inference",
-    "permuted": f"{CF_OGD} {MLP} scenario=permuted scenario.num_tasks=2 train.epochs=1",
+    "permuted": f"{POWER} {MLP} scenario=permuted scenario.num_tasks=2 train.epochs=1",
     "rotated": f"method=sgd {MLP} scenario=rotated scenario.num_tasks=3",
     "domain_il": f"method=sgd {MLP} scenario=domain_il",
     "frozen_head": f"method=gpm {TASKS} train.freeze_head=true train.drop_last=true",

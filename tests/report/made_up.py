@@ -53,7 +53,7 @@ ONLINE_MNIST = {
 CF_OGD = {
     "method.name": "cf_ogd",
     "method.num_directions": 100,
-    "method.solver": "power",
+    "method.solver": "symmetric",
     "method.distance": 0.5,
     "method.batch_size": 128,
     "method.project_every": 1,

@@ -86,7 +86,7 @@ def test_the_papers_figures_carry_its_values_and_our_labels(runs, charts):
     found = charts()
     ours, theirs = found["cfogd_fig3_heatmap"], found["cfogd_fig3_heatmap_published"]
     marks = ours.points.groupby("panel").mark.agg(set).to_dict()
-    assert marks == {"sgd": {""}, "cf_ogd solver=power (our solver)": {"‡"}}
+    assert marks == {"sgd": {""}, "cf_ogd solver=symmetric (our solver)": {"‡"}}
     assert "‡ not as in the paper: shortened." in ours.legend_notes
     assert ours.limits == theirs.limits
     assert means(theirs.points, ["panel", "y", "x"])["cf_ogd", "4", "20"] == 95.45

@@ -24,7 +24,7 @@ def test_a_first_run_prints_one_small_table_and_the_page(runs, report):
     assert len(lines) <= 8
     assert max(map(len, lines[:-1])) <= 100
     assert lines[3].split()[:8] == ["sgd", "2", "71.00", "±", "1.41", "28.00", "±", "1.41"]
-    assert "cf_ogd solver=power" in lines[4]
+    assert "cf_ogd solver=symmetric" in lines[4]
     assert "95.00 ± 1.41 *" in lines[4]
     assert lines[-1].endswith(str(outcome.folder / "index.html"))
     assert not list(outcome.folder.glob("tables/cfogd*"))

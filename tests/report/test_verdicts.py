@@ -63,7 +63,7 @@ def test_the_check_passes_on_the_papers_own_figures(runs, report):
     outcome = report("--check")
     rows = outcome.table("cfogd_table2_against_paper")
     assert outcome.status == 0
-    ours = [row["Verdict"] for row in rows if "solver=power" in row["Method"]]
+    ours = [row["Verdict"] for row in rows if "solver=symmetric" in row["Method"]]
     assert ours == ["too noisy to tell"] * 2 + ["matches"] * 4  # the paper's first two deviate
     tally = outcome.table("verdicts")[0]  # It counts the averages, and no single task.
     assert (tally["matches"], tally["too noisy to tell"], tally["not run"]) == ("1", "0", "3")
@@ -141,7 +141,7 @@ def test_a_validated_project_every_counts_as_exact(monkeypatch):
 
 @pytest.mark.parametrize("depth", [2, 3, 6])
 def test_projecting_once_an_epoch_counts_as_exact_only_where_it_was_compared_and_agreed(depth):
-    once_an_epoch = TABLE_2 | {"method.solver": "power", "method.project_every": 62}
+    once_an_epoch = TABLE_2 | {"method.project_every": 62}
     assert labels_in("cfogd_fig3", once_an_epoch | {"model.depth": 5}) == {()}
     assert labels_in(
         "cfogd_fig3",

@@ -1,4 +1,4 @@
-"""CF-OGD (Lee et al. 2023): its loss, the two solvers that minimise it, and its guard.
+"""CF-OGD (Lee et al. 2023): its loss, the solvers that minimise it, and its guard.
 
 After each task, CF-OGD searches for the d directions u in which a step of length l changes that
 task's logits most. We call the mean squared change the drift. The CF loss is minus the drift:
@@ -31,7 +31,7 @@ from cl_runner.projection.span.base import NumberedBatches, SpanGuard
 from cl_runner.projection.span.basis import DenseBasis
 from cl_runner.projection.vectors import precise
 
-SolverName = Literal["power", "adam"]
+SolverName = Literal["symmetric", "power", "adam"]
 
 _NO_CHECKPOINTS = (
     "CFOGD cannot search through checkpoint(use_reentrant=False) or other saved-tensor hooks. Turn "
@@ -164,7 +164,7 @@ class PowerSolver(Solver):
         self.state.append(self._mean)
 
     def _iterate(self, x: Tensor) -> Tensor:
-        drift, gradient = self._loss.drift_and_gradient(self._rows, x, self._guard.distance)
+        drift, gradient = self._drift_and_gradient(x)
         self._old.remove_(gradient)
         lengths = gradient.norm(dim=1, keepdim=True).clamp_min(1e-30)
         self._mean.mul_(self.MOMENTUM).addcdiv_(gradient, lengths, value=1 - self.MOMENTUM)
@@ -173,6 +173,23 @@ class PowerSolver(Solver):
         scales = values.clamp_min(1e-6 * values[-1] + 1e-30).rsqrt()
         torch.mm(((vectors * scales) @ vectors.T).to(gradient.dtype), self._mean, out=self._rows)
         return -drift
+
+    def _drift_and_gradient(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return self._loss.drift_and_gradient(self._rows, x, self._guard.distance)
+
+
+class SymmetricSolver(PowerSolver):
+    """The power iteration on the mean of the drifts at w + u and at w − u.
+
+    Eq. 13 looks at w + u alone. But a later task may move the weights either way along u, and a
+    deep network need not respond alike to both.
+    """
+
+    def _drift_and_gradient(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        ahead, gradient = self._loss.drift_and_gradient(self._rows, x, self._guard.distance)
+        behind, opposite = self._loss.drift_and_gradient(self._rows, x, -self._guard.distance)
+        # The minus is the chain rule's for w − u. The gradient's scale does not matter.
+        return (ahead + behind) / 2, gradient.sub_(opposite)
 
 
 class AdamSolver(Solver):
@@ -222,6 +239,13 @@ class AdamSolver(Solver):
         return self._guard.patience is not None and self._record["calm"] >= self._guard.patience
 
 
+SOLVERS: dict[SolverName, type[Solver]] = {
+    "symmetric": SymmetricSolver,
+    "power": PowerSolver,
+    "adam": AdamSolver,
+}
+
+
 def penalties(gram: Tensor, distance: float) -> tuple[Tensor, Tensor]:
     """Return ψ (Eq. 14) and ρ (Eq. 18). As in the authors' code, ψ is a mean and ρ uses cosines."""
     lengths = gram.diagonal().sqrt()
@@ -240,9 +264,10 @@ class CFOGD(SpanGuard):
         model: The model to protect.
         num_directions: The number of directions that each task adds. More forget less, and each
             takes as much memory as the model.
-        solver: "power" is a power iteration, which needs few iterations and no penalties. "adam"
-            is the paper's Algorithm 1.
-        iterations: The length of each search. By default it is 60 for "power" and 5,000 for "adam".
+        solver: "power" is a power iteration, which needs few iterations and no penalties.
+            "symmetric" is the same with steps to both sides, w + u and w − u. It takes twice the
+            passes, and forgets a little less. "adam" is the paper's Algorithm 1.
+        iterations: The length of each search. By default it is 5,000 for "adam", and otherwise 60.
         distance: The length l of the steps whose effect on the logits is measured.
         batch_size: The number of examples in each iteration of the search.
         solver_lr: The learning rate of the "adam" solver.
@@ -267,7 +292,7 @@ class CFOGD(SpanGuard):
         model: nn.Module,
         num_directions: Count = 100,
         *,
-        solver: SolverName = "power",
+        solver: SolverName = "symmetric",
         iterations: Count | None = None,
         distance: Positive = 0.5,
         batch_size: Count = 128,
@@ -283,7 +308,7 @@ class CFOGD(SpanGuard):
         super().__init__(model, num_directions, max_examples, parameters, seed)
         require_choice("solver", solver, SolverName)
         if iterations is None:
-            iterations = 60 if solver == "power" else 5000
+            iterations = 5000 if solver == "adam" else 60
         require_positive(iterations=iterations, distance=distance, batch_size=batch_size)
         self.solver, self.iterations, self.patience = solver, iterations, patience
         self.distance, self.batch_size, self.solver_lr = distance, batch_size, solver_lr
@@ -296,7 +321,8 @@ class CFOGD(SpanGuard):
         super().__setstate__(state)
 
     def peak_bytes(self, num_tasks: int, num_examples: int) -> int:
-        return self._dense_bytes(num_tasks, working_copies=8 if self.solver == "power" else 12)
+        copies = {"symmetric": 9, "power": 8, "adam": 12}[self.solver]
+        return self._dense_bytes(num_tasks, working_copies=copies)
 
     def _directions(self, sample: list[Examples], usage: Watch) -> Tensor:
         num_examples = sum(map(len, sample))
@@ -313,8 +339,7 @@ class CFOGD(SpanGuard):
         # A pass keeps its activations and their gradients, and may take a quarter of the memory.
         pass_bytes = 2 * usage.computed_bytes / num_examples * examples_at_once
         loss = CFLoss(network, max(1, int(capacity(self._device) / 4 / pass_bytes)))
-        solver_class = PowerSolver if self.solver == "power" else AdamSolver
-        solver = solver_class(self, loss, x, batch_size, self._dense_basis())
+        solver = SOLVERS[self.solver](self, loss, x, batch_size, self._dense_basis())
         # A non-reentrant checkpoint would repeat a pass at perturbed weights with the model's own.
         with torch.autograd.graph.disable_saved_tensors_hooks(_NO_CHECKPOINTS):
             return self._solve(solver)

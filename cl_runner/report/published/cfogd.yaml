@@ -60,7 +60,7 @@ rules:
       method.orthogonality_penalty: 100
   - when: {dataset.backbone: {other_than: [null]}}
     label: other features
-  - when: {method.solver: power}
+  - when: {method.solver: [symmetric, power]}
     remark: our solver
   - when: {method.running_sums: true}
     remark: running sums, as in the authors' code

@@ -4,7 +4,7 @@ entries:
   - protocol: split_mnist
     where:
       method.name: cf_ogd
-      method.solver: power
+      method.solver: [symmetric, power]
       method.project_every: 62
       model.depth: [4, 5] # Depths 2 and 3 were not compared. At 6, pairs differ by up to 9 points.
     evidence: >-

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from cl_runner.projection.network import Network
 from cl_runner.projection.span.basis import DenseBasis
-from cl_runner.projection.span.cf_ogd import CFOGD, AdamSolver, CFLoss, PowerSolver
+from cl_runner.projection.span.cf_ogd import CFOGD, SOLVERS, CFLoss
 from tests import oracles
 from tests.projection.networks import MODELS, examples, mlp, network_of
 
@@ -18,8 +18,7 @@ NOTHING = DenseBasis()
 
 def start(network, x, old=NOTHING, solver="power", **settings):
     guard = CFOGD(network.model, 4, seed=1, **SETTINGS | settings)
-    solver_class = {"power": PowerSolver, "adam": AdamSolver}[solver]
-    return solver_class(guard, CFLoss(network), x, batch_size=100, old=old)  # all the examples
+    return SOLVERS[solver](guard, CFLoss(network), x, batch_size=100, old=old)  # all the examples
 
 
 def first_rows(network):
@@ -70,29 +69,34 @@ def test_adam_solver_stops_once_the_loss_has_settled():
     assert all(abs(loss / reference - 1) < 0.05 for loss in calm)
 
 
-def test_power_solver_follows_its_recipe():
+@pytest.mark.parametrize(("solver", "signs"), [("power", [1]), ("symmetric", [1, -1])])
+def test_a_power_iteration_follows_its_recipe(solver, signs):
     network, (x, _) = network_of(mlp), examples(20)
     old = oracles.gram_schmidt(torch.randn(3, network.size, dtype=torch.float64))
-    rows, mean = first_rows(network), 0
+    rows, mean, drifts = first_rows(network), 0, []
     for _ in range(5):
         moved = (0.5 * rows).requires_grad_()
-        drift = oracles.drift(network.model, network.parameters, moved, x)
-        (gradient,) = torch.autograd.grad(drift, moved)
+        steps = torch.cat([sign * moved for sign in signs])
+        drifts.append(oracles.drift(network.model, network.parameters, steps, x))
+        (gradient,) = torch.autograd.grad(drifts[-1], moved)
         mean = 0.7 * mean + 0.3 * F.normalize(gradient - gradient @ old.T @ old)
         left, _, right = torch.linalg.svd(mean, full_matrices=False)
         rows = left @ right
-    assert_close(start(network, x, DenseBasis([old])).solve(), rows, atol=1e-6, rtol=0)
+    search = start(network, x, DenseBasis([old]), solver)
+    assert_close(search.solve(), rows, atol=1e-6, rtol=0)
+    assert_close(search.losses, -torch.stack(drifts), atol=1e-6, rtol=0)
 
 
-def test_on_a_linear_model_power_solver_finds_the_principal_inputs():
+@pytest.mark.parametrize("solver", ["power", "symmetric"])
+def test_on_a_linear_model_a_power_iteration_finds_the_principal_inputs(solver):
     model = nn.Linear(10, 1, bias=False).double()
     x = torch.randn(100, 10).double() * torch.tensor([5.0] * 4 + [1.0] * 6)
-    rows = start(Network(model, {"weight": model.weight}), x, iterations=80).solve()
+    rows = start(Network(model, {"weight": model.weight}), x, solver=solver, iterations=80).solve()
     top = torch.linalg.svd(x).Vh[:4]
     assert_close(rows.T @ rows, top.T @ top, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("solver", ["power", "adam"])
+@pytest.mark.parametrize("solver", SOLVERS)
 def test_dead_network_leaves_finite_directions(solver):
     network = network_of(mlp)
     network.model.register_forward_hook(lambda _, __, logits: 0 * logits)
