@@ -43,7 +43,11 @@ def _rotated(memory):
     return Problem(settings, "rotated_mnist", f"B={memory}")
 
 
-_SPLIT_MNIST = Problem(split_mnist(4, 100).settings, "cfogd_table5", "Split MNIST")
+_SPLIT_MNIST = Problem(
+    split_mnist(4, 100).settings | {"method.solver": ["symmetric", None]},
+    "cfogd_table5",
+    "Split MNIST",
+)
 _PERMUTED = Problem(
     _on("mnist", "permuted", {"scenario.num_tasks": 15, "train.epochs": 500}),
     "cfogd_table5",
@@ -103,6 +107,7 @@ PROBLEMS = {
 VARIANTS = {
     "": {},
     "running sums": {"method.running_sums": True},
+    "one-sided": {"method.solver": "power"},
     "Adam": {"method.solver": "adam"},
     "Eq. 10 and 11": {"method.alpha": 1, "method.alpha_rule": "eq10", "method.timing": "eq11"},
     "its code's rule": {"method.alpha": 1, "method.alpha_rule": "released"},
