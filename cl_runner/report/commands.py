@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterable
 
 from cl_runner.report.groups import ORDER_KEYS, Group, group_runs, partition
+from cl_runner.report.naming import VARIANT_KEYS
 from cl_runner.runs.records import override_key
 
 # These keys do not belong to a group's setting.
@@ -30,6 +31,9 @@ def deciding_overrides(group: Group) -> list[str]:
     keys = {override: override_key(override) for override in group.runs[0].overrides}
     if "experiment" in keys.values():  # Without this, the command would run the whole preset.
         keys.setdefault("sweeps=null", "sweeps")
+    for key in VARIANT_KEYS:  # The run may be from a release that had another default.
+        if key in group.settings and key in group.changed_keys and key not in keys.values():
+            keys[f"{key}={group.settings[key]}"] = key
     flags = map(str, group.runs[0].result.get("flags") or ())
     return [*(override for override, key in keys.items() if decides(key)), *flags]
 

@@ -24,11 +24,11 @@ METHOD_ORDER = (
 UNRANKED = "joint"  # It retrains on all the data, so it is not a continual learner.
 
 # These keys choose between algorithms, so the method's name alone would mislead.
-_VARIANT_KEYS = ("method.solver", "method.merge", "method.variant")
+VARIANT_KEYS = ("method.solver", "method.merge", "method.variant")
 # If several keys change together, the one that comes first here names the row.
 _PREFERRED_KEYS = (
     *("dataset.name", "scenario.name", "model.name", "model.depth", "model.width"),
-    *(*_VARIANT_KEYS, "train.lr", "train.epochs"),
+    *(*VARIANT_KEYS, "train.lr", "train.epochs"),
 )
 _READABLE = {
     "mnist": "MNIST",
@@ -166,7 +166,7 @@ class Naming:
 
         `full` adds each changed setting that an override set or that is the method's own.
         """
-        keys = self._keys[group.method] | (group.settings.keys() & set(_VARIANT_KEYS))
+        keys = self._keys[group.method] | (group.settings.keys() & set(VARIANT_KEYS))
         if full:
             for key in group.changed_keys:
                 if key in group.overridden_keys or belongs_to_method(key):
@@ -252,7 +252,7 @@ def marked_method(group: Group) -> str:
 
 def variant(group: Group) -> str:
     """Return the method with the settings that choose its algorithm: "cf_ogd solver=adam"."""
-    keys = (key for key in _VARIANT_KEYS if key in group.settings)
+    keys = (key for key in VARIANT_KEYS if key in group.settings)
     choices = (f"{key.removeprefix('method.')}={show(group.settings[key])}" for key in keys)
     return " ".join([marked_method(group), *choices])
 

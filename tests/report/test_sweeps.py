@@ -255,6 +255,15 @@ def test_a_grid_has_one_command_and_a_run_outside_it_another(runs):
     ]
 
 
+@pytest.mark.parametrize(
+    ("solver", "added"), [("power", " method.solver=power"), ("symmetric", "")]
+)
+def test_a_command_names_a_solver_that_is_no_longer_the_default(solver, added, runs):
+    write_run(runs, CF_OGD | {"method.solver": solver}, overrides=["method=cf_ogd"])
+    commands = sweep_commands(group_runs(read_runs([runs])[0]))
+    assert commands == [f"cl-runner method=cf_ogd{added} seed=0"]
+
+
 def test_runs_from_two_config_folders_have_a_command_each(runs):
     for name in "ab":
         write_run(runs, {"method.name": name}, flags=[f"--config-dir=my {name}"])
