@@ -32,7 +32,7 @@ rules:
   - when: {method: cf_ogd, dataset: cifar100}
     method: {distance: 0.2}
   # The paper projects at every step. Projecting every 62 steps is faster, and it matched that at
-  # depths 4 and 5, but not at depth 6. outputs/reference/tuning.md has the comparison.
+  # depths 2 to 5, but not at depth 6. outputs/reference/tuning.md has the comparison.
   - when:
       method.solver: [symmetric, power]
       dataset: mnist

@@ -33,8 +33,7 @@ def test_every_preset_and_protocol_opens_with_a_one_line_description():
 @pytest.mark.parametrize("name", published_items())
 def test_preset_fills_each_cell_under_the_papers_protocol(name):
     filled = set()
-    # The preset projects once an epoch at depths 2 and 3 too, where that was never compared.
-    known = {"other features", "other hardware", "approximate: method.project_every=62"}
+    known = {"other features", "other hardware"}
     for each in jobs(f"experiment={name}", "seed=0"):
         placements = [p for p in published_cells(each.config) if p.cell.item == name]
         assert placements, each.label

@@ -139,14 +139,11 @@ def test_a_validated_project_every_counts_as_exact(monkeypatch):
     assert labels_in("cfogd_table2", TABLE_2 | {"method.project_every": 9}) != {()}
 
 
-@pytest.mark.parametrize("depth", [2, 3, 6])
+@pytest.mark.parametrize("depth", [2, 3, 4, 5, 6])
 def test_projecting_once_an_epoch_counts_as_exact_only_where_it_was_compared_and_agreed(depth):
-    once_an_epoch = TABLE_2 | {"method.project_every": 62}
-    assert labels_in("cfogd_fig3", once_an_epoch | {"model.depth": 5}) == {()}
-    assert labels_in(
-        "cfogd_fig3",
-        once_an_epoch | {"model.depth": depth, "method.distance": 0.2 if depth < 4 else 0.5},
-    ) == {("approximate: method.project_every=62",)}
+    once_an_epoch = TABLE_2 | {"method.project_every": 62, "model.depth": depth}
+    labels = labels_in("cfogd_fig3", once_an_epoch | {"method.distance": 0.2 if depth < 4 else 0.5})
+    assert labels == {("approximate: method.project_every=62",) if depth == 6 else ()}
 
 
 def test_surviving_seeds_cannot_match(runs, report):
