@@ -67,6 +67,13 @@ def plain_steps() -> Table:
     yield from compared("`sgd` step", sgd, "Avalanche", others.avalanche_step("sgd"), 5)
     traced = ours.step(_split("method=sgd execution=traced", 50), task=2)
     yield from compared("`sgd` step, no compiler", traced, "bare loop", bare, None)
+    for method in ("sgd", "kf_ogd"):
+        small = f"method={method} model.width=20"
+        time, traced = (
+            ours.step(_split(f"{small} execution={execution}", 100), task=2)
+            for execution in ("compiled", "traced")
+        )
+        yield from compared(f"`{method}` step at 4×20", time, "no compiler", traced, None)
     for method in ("ewc method.fisher=per_sample", "agem", "er method.replay_size=32"):
         name, time = method.split()[0], ours.step(_split(f"method={method}", 50), task=2)
         yield from compared(f"`{name}` step", time, "Avalanche", others.avalanche_step(name), 3)
